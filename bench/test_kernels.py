@@ -9,7 +9,7 @@ from bench.tables import simulated
 from tests.twins import density as twins
 from tests.twins import shift as shift_twins
 from vineshift import _kernels
-from vineshift._threads import thread_count
+from vineshift._runtime.threads import thread_count
 from vineshift.pairs.bank import HFUNC
 
 COVARIANCE = np.array([[0.12, 0.05], [0.05, 0.2]])

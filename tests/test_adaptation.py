@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 import vineshift as vs
 from tests.test_shift import KINDS, chain
-from vineshift._domains import read_domains
+from vineshift._data.domains import read_domains
 from vineshift._recipe import recipe_for
 from vineshift.adaptation.adapt import adapt_vine
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import vineshift as vs
 from tests import simulate
 from vineshift import _kernels
-from vineshift._threads import thread_count
+from vineshift._runtime.threads import thread_count
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and resource limits")
 

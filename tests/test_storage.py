@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import vineshift as vs
 from tests.fixtures import models
-from vineshift import storage
+from vineshift._io import storage
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 
 import vineshift as vs
 from tests.twins import density as twins
-from vineshift._tau import estimated_tau, exact_tau, tau_of_pairs
+from vineshift._numerics.tau import estimated_tau, exact_tau, tau_of_pairs
 from vineshift.vine.structure import heaviest_trees
 
 

@@ -4,16 +4,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._io.storage import load, save
 from ._kernels import has_openmp
-from ._progress import progress
-from ._tau import kendall_tau
-from ._threads import threads
+from ._numerics.tau import kendall_tau
+from ._runtime.progress import progress
+from ._runtime.threads import threads
 from .margins.margin import Margin
 from .pairs.copula import PairCopula
 from .shift.detect import detect_shift
 from .shift.mmd import MMDResult, mmd2, mmd_test
 from .shift.report import ShiftReport
-from .storage import load, save
 from .vine.model import Vine
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._types import Floats, Floats32, Ints, Longs
+from ._runtime.types import Floats, Floats32, Ints, Longs
 
 # runtime.pxi
 has_openmp: bool

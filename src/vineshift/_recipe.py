@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from . import _kernels
-from ._checks import check_count, check_option
+from ._runtime.checks import check_count, check_option
 from .margins.fit import Smoother, adaptive_kde, fixed_kde
 from .pairs.fit import NO_CLIP, PairFitter, fit_exact_kde, fit_gaussian, fit_stacked
 

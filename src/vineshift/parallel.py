@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from ._frames import library_of
-from ._progress import steps
-from ._threads import threads
+from ._data.frames import library_of
+from ._runtime.progress import steps
+from ._runtime.threads import threads
 
 __all__ = ["adapt_many", "apply", "score"]
 

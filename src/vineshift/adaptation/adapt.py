@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._domains import Domains, Rows
+from .._data.domains import Domains, Rows
 from .._recipe import Recipe
-from .._types import Flags, Floats, Longs
+from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import HIGH_SCALE, LOW_SCALE, MarginBank
 from ..margins.training import Training, prepare
 from ..shift.detect import ShiftTests

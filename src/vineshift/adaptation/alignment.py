@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._domains import Domains
+from .._data.domains import Domains
+from .._data.schema import Schema
+from .._io.records import Record, expect
 from .._recipe import Recipe
-from .._state import Record, expect
-from .._table import Schema
-from .._threads import thread_count
-from .._types import Floats, Longs
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Longs
 from ..margins.bank import MarginBank
 from ..margins.training import prepare
 from ..shift.report import ShiftReport

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import _kernels
 from .._recipe import Recipe
-from .._subsample import spread_rows
-from .._types import Floats, Longs
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats, Longs
 from ..margins.bank import FAR, STEP, MarginBank
 from ..margins.fit import fit_margins
 from ..margins.margin import Margin
@@ -80,7 +80,7 @@ def _reweighted(
             training, recipe.smoother, own * (fold_of != used[:, None]), [column] * len(used)
         )
         rows = n + np.flatnonzero(present[n:])
-        rows = rows[spread_rows(len(rows), _JUDGED_ROWS)]
+        rows = rows[systematic_sample(len(rows), _JUDGED_ROWS)]
         scores = np.array([Margin(source).logpdf(x[rows])] * 2)
         for i, fold in enumerate(used):
             held = fold_of[rows] == fold
@@ -155,7 +155,7 @@ def _mixture(
         scores, judged = [], []
         for i, k in enumerate(used):
             rest, held = folds != k, np.flatnonzero(folds == k)
-            held = held[spread_rows(len(held), _JUDGED_ROWS // FOLDS)]
+            held = held[systematic_sample(len(held), _JUDGED_ROWS // FOLDS)]
             moved = copies.evaluate(copies.moves(x[rest], weights[rest]), x[held])[1]
             scores.append(np.vstack([moved, own.single(i).cells(x[held, None])[2]]))
             judged.append(weights[held])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from .._recipe import Recipe
-from .._types import Flags, Floats
+from .._runtime.types import Flags, Floats
 from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins
 from ..margins.training import Training

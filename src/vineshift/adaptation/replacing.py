@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._recipe import Recipe
-from .._types import Flags, Floats
+from .._runtime.types import Flags, Floats
 from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins
 from ..margins.training import Training

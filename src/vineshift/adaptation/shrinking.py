@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._progress import steps
 from .._recipe import Recipe
-from .._types import Flags, Floats, Longs
+from .._runtime.progress import steps
+from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import MarginBank
 from ..margins.training import Training
 from ..pairs.bank import PairBank

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_weights
-from .._domains import Domains, Rows, read_domains
-from .._progress import steps
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._table import Schema
-from .._types import Floats, Longs
+from .._data.domains import Domains, Rows, read_domains
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._runtime.batching import systematic_sample
+from .._runtime.checks import check_weights
+from .._runtime.progress import steps
+from .._runtime.types import Floats, Longs
 from ..shift.detect import ShiftTests
 
 _KEPT_CELLS = 2**21
@@ -69,7 +69,7 @@ class SourceRows(Record, tag="source-sample"):
     @classmethod
     def of(cls, schema: Schema, rows: Rows) -> SourceRows:
         most = max(_KEPT_ROWS, _KEPT_CELLS // len(schema.names))
-        kept = rows[spread_rows(len(rows), most)]
+        kept = rows[systematic_sample(len(rows), most)]
         weights = np.ones(len(kept)) if kept.weights is None else kept.weights
         domain = np.zeros(len(kept), np.int64) if kept.domain is None else kept.domain
         return cls(schema, np.ascontiguousarray(kept.X), weights, domain)

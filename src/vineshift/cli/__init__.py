@@ -7,8 +7,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from .._progress import progress
-from .._threads import threads
+from .._runtime.progress import progress
+from .._runtime.threads import threads
 from .arguments import build_parser
 from .console import BAD_INPUT, BROKEN_PIPE, FAULT, INTERRUPTED, say
 

@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._limits import MAX_MAGNITUDE
-from .._table import listing
-from .._types import Floats
+from .._data.schema import listing
+from .._runtime.limits import MAX_MAGNITUDE
+from .._runtime.types import Floats
 from .sheet import Sheet, is_number, tidy
 
 NUMBERS, BOOLEANS, TEXT, DATES, EMPTY = "numbers", "booleans", "text", "dates", "empty"

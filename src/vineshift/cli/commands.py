@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._progress import steps
-from .._table import Schema, listing
+from .._data.schema import Schema, listing
+from .._io.storage import load
+from .._runtime.batching import batches
+from .._runtime.progress import steps
 from ..shift.detect import detect_shift
 from ..shift.evidence import CHANGED, UNDECIDED
 from ..shift.report import ShiftReport
 from ..shift.wording import some
-from ..storage import load
 from ..vine.model import Vine
 from .cells import NUMBERS, TEXT
 from .console import SHIFTED, counted, say, show, show_json
@@ -125,8 +126,8 @@ def predict(options: Namespace) -> None:
     account.left_out = {name: why for name, why in account.left_out.items() if name not in kept}
     account.add("input", described(options, options.file), Side(X))
     _echo(account, options)
-    starts = steps(range(0, len(X), _ROWS_PER_STEP), "predicting")
-    blocks = [_predictions(model, kind, X.iloc[i : i + _ROWS_PER_STEP], options) for i in starts]
+    parts = steps(list(batches(len(X), _ROWS_PER_STEP)), "predicting")
+    blocks = [_predictions(model, kind, X.iloc[part], options) for part in parts]
     result = pd.concat(blocks, ignore_index=True)
     if clashes := [name for name in kept if name in result.columns]:
         raise ValueError(f"--keep: the output has its own {listing(clashes)}")

@@ -5,8 +5,8 @@ import zipfile
 from argparse import Namespace
 from typing import Any
 
-from .._atomic import replacing
-from ..storage import save
+from .._io.atomic import replacing
+from .._io.storage import save
 from .selection import Account
 
 _MEMBER = "missing.json"  # `load` passes over it

@@ -9,8 +9,9 @@ from typing import IO, Any
 
 import pandas as pd
 
-from .._atomic import replacing
-from .._progress import steps
+from .._io.atomic import replacing
+from .._runtime.batching import batches
+from .._runtime.progress import steps
 from .sheet import is_number
 
 _CELLS_PER_BLOCK = 2**19
@@ -59,10 +60,10 @@ def _write_csv(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile) -> None:
         # A spreadsheet set to another separator would start a new cell, and a formula, there.
         if safe[name].astype(str).str.contains(r"[;\t\r]").any():
             quoting = csv.QUOTE_NONNUMERIC
-    size = max(1, _CELLS_PER_BLOCK // safe.shape[1])
-    for start in steps(range(0, len(safe), size), "writing"):
-        block = safe.iloc[start : start + size]
-        text = block.to_csv(index=False, header=not start, lineterminator="\n", quoting=quoting)
+    for part in steps(list(batches(len(safe), _CELLS_PER_BLOCK // safe.shape[1])), "writing"):
+        text = safe.iloc[part].to_csv(
+            index=False, header=not part.start, lineterminator="\n", quoting=quoting
+        )
         file.write(text.encode())
 
 

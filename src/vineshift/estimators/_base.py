@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from .._state import Record
-from .._table import Schema
-from .._types import Seed
+from .._data.schema import Schema
+from .._io.records import Record
+from .._runtime.types import Seed
 
 
 class VineEstimator(BaseEstimator):

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from .._checks import check_fraction, check_option, generator
 from .._recipe import recipe_for
-from .._types import Floats, Seed
+from .._runtime.blas import working
+from .._runtime.checks import check_fraction, check_option, generator
+from .._runtime.types import Floats, Seed
 from ..regression.policies import ASSUMPTIONS
 from ..regression.regressor import Settings
 from ..regression.validation import Validation
 from ..shift.report import ShiftReport
 from ._base import VineEstimator
-from ._blas import working
 
 
 class SupervisedEstimator(VineEstimator):

@@ -8,18 +8,18 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _frames
-from .._checks import check_fraction
-from .._domains import Domains, read_domain, read_domains
+from .._data import frames
+from .._data.domains import Domains, read_domain, read_domains
+from .._data.schema import Schema
 from .._recipe import recipe_for
-from .._table import Schema
-from .._threads import threads
-from .._types import Name, Seed
+from .._runtime.blas import working
+from .._runtime.checks import check_fraction
+from .._runtime.threads import threads
+from .._runtime.types import Name, Seed
 from ..adaptation.alignment import Alignment, fit_alignment
 from ..adaptation.sources import SourceRows
 from ..shift.report import ShiftReport
 from ._base import VineEstimator
-from ._blas import working
 
 
 class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
@@ -122,7 +122,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
                 aligned[rows] = Schema.of_array(len(model.columns)).map_blocks(
                     model.apply, aligned[rows]
                 )
-        if _frames.library_of(X) == "numpy":
+        if frames.library_of(X) == "numpy":
             values = values.copy()
             values[:, model.columns] = aligned
             return values
@@ -162,9 +162,9 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
 
 def _with_columns(X: Any, schema: Schema, columns: list[int], values: np.ndarray) -> Any:
     """A copy of a frame in the schema's order, with new values in some columns."""
-    library, labels = _frames.library_of(X), list(X.columns)
+    library, labels = frames.library_of(X), list(X.columns)
     if schema.library != "numpy":
-        label_of = dict(zip(_frames.column_names(X), labels, strict=True))
+        label_of = dict(zip(frames.column_names(X), labels, strict=True))
         labels = [label_of[name] for name in schema.names]
     if library == "polars":
         import polars as pl

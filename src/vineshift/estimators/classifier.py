@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._checks import check_option
-from .._domains import read_domain, read_domains
-from .._frames import plain
-from .._limits import MAX_CLASSES
-from .._state import Record, expect
-from .._table import Schema, listing
-from .._types import Flags, Floats
+from .._data.domains import read_domain, read_domains
+from .._data.frames import plain
+from .._data.schema import Schema, listing
+from .._io.records import Record, expect
+from .._runtime.blas import working
+from .._runtime.checks import check_option
+from .._runtime.limits import MAX_CLASSES
+from .._runtime.types import Flags, Floats
 from ..regression.classes import ClassMixture
 from ..regression.classifier import fit_classes
-from ._blas import working
 from ._supervised import SupervisedEstimator, name_of, one_column
 
 

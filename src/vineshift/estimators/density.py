@@ -7,21 +7,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin, clone
 
-from .._checks import check_fraction, check_weights
-from .._domains import Domains, read_domains
-from .._levels import with_ordered_levels
+from .._data.domains import Domains, read_domains
+from .._data.levels import with_ordered_levels
+from .._data.schema import UNSEEN, Schema
+from .._io.records import Record, expect
 from .._recipe import recipe_for
-from .._state import Record, expect
-from .._table import UNSEEN, Schema
-from .._threads import threads
-from .._types import Floats, Longs, Seed
+from .._runtime.blas import working
+from .._runtime.checks import check_fraction, check_weights
+from .._runtime.threads import threads
+from .._runtime.types import Floats, Longs, Seed
 from ..adaptation.adapt import adapt_vine
 from ..adaptation.sources import SourceRows
 from ..margins.training import prepare
 from ..shift.report import ShiftReport
 from ..vine.model import Vine
 from ._base import VineEstimator
-from ._blas import working
 
 
 class FittedDensity(Record, tag="density"):

@@ -8,14 +8,20 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from .. import _kernels
-from .._checks import check_count, check_fraction, check_probabilities, check_vector, generator
-from .._domains import read_domains
-from .._types import Floats, Seed
+from .._data.domains import read_domains
+from .._runtime.blas import working
+from .._runtime.checks import (
+    check_count,
+    check_fraction,
+    check_probabilities,
+    check_vector,
+    generator,
+)
+from .._runtime.types import Floats, Seed
 from ..regression.joint import Joint
 from ..regression.regressor import Regression, fit_regression
 from ..regression.source import Source
 from ..vine.model import Vine
-from ._blas import working
 from ._supervised import SupervisedEstimator, name_of, one_column
 
 _CELLS_PER_BLOCK = 2**20

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from .._checks import check_count, generator
-from .._domains import read_domain, read_groups
-from .._types import Flags, Longs, Seed
+from .._data.domains import read_domain, read_groups
+from .._runtime.checks import check_count, generator
+from .._runtime.types import Flags, Longs, Seed
 
 
 class TargetKFold(BaseCrossValidator):

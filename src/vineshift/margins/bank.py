@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._state import Record, expect
-from .._threads import thread_count
-from .._types import Floats, Longs
+from .._io.records import Record, expect
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Longs
 
 # The columns of `MarginBank.ends`; kernels/margin_table.pxi explains them.
 LOW_SCALE, HIGH_SCALE, TAIL_INDEX, LOG_UNSEEN, STEP, LOW_BOUND, HIGH_BOUND = range(7)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .. import _kernels
-from .._bandwidth import rule_of_thumb
-from .._threads import row_orders, sorted_rows, thread_count
-from .._types import Floats
+from .._numerics.bandwidth import rule_of_thumb
+from .._runtime.batching import batches
+from .._runtime.threads import row_orders, sorted_rows, thread_count
+from .._runtime.types import Floats
 from .bank import (
     HIGH_BOUND,
     HIGH_SCALE,
@@ -46,7 +47,7 @@ def _fit_in_batches(
     ordered: Floats, weights: Floats | None, bandwidths: Floats | None, heavy: bool, cost: float
 ) -> MarginBank:
     size, banks = thread_count() * max(1, int(1e8 / cost)), []
-    for part in (slice(start, start + size) for start in range(0, len(ordered), size)):
+    for part in batches(len(ordered), size):
         knots, starts, ends = _kernels.fit_margins(
             ordered[part],
             None if weights is None else weights[part],

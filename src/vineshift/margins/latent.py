@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 
 from .. import _kernels
-from .._subsample import spread_rows
-from .._threads import thread_count
-from .._types import Floats
+from .._runtime.batching import systematic_sample
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats
 from .bank import MarginBank
 
 COARSE_SHARE = 0.08  # narrower cells hide too little to matter
@@ -35,7 +35,7 @@ def place_in_cells(
     d, n = scores.shape
     if d < 2 or n < 20:
         return
-    rows = spread_rows(n, max(_MOMENT_CELLS // d, 2048))
+    rows = systematic_sample(n, max(_MOMENT_CELLS // d, 2048))
     means = scores.take(rows, 1)
     means[columns] = _cell_means(lower.take(rows, 1), upper.take(rows, 1))
     shares = np.ones(len(rows)) if weights is None else weights[rows] / weights[rows].max()

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._checks import (
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._recipe import recipe_for
+from .._runtime.checks import (
     as_floats,
     check_count,
     check_probabilities,
@@ -16,11 +19,8 @@ from .._checks import (
     check_weights,
     generator,
 )
-from .._recipe import recipe_for
-from .._state import Record, expect
-from .._table import Schema
-from .._threads import thread_count
-from .._types import Floats, Seed
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Seed
 from .bank import MarginBank
 from .fit import fit_margins
 from .training import prepare

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_option, check_range
-from .._table import Schema
-from .._types import Floats, Longs
+from .._data.schema import Schema
+from .._runtime.checks import check_option, check_range
+from .._runtime.types import Floats, Longs
 
 KINDS = ("continuous", "integer", "discrete", "inflated")
 _MOST_LEVELS = 20

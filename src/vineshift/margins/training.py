@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._copies import settle_copies
-from .._table import Schema
-from .._threads import sorted_rows, thread_count
-from .._types import Floats, Longs
+from .._data.copies import settle_copies
+from .._data.schema import Schema
+from .._runtime.threads import sorted_rows, thread_count
+from .._runtime.types import Floats, Longs
 from .bank import STEP, MarginBank, inside
 from .latent import COARSE_SHARE, place_in_cells
 from .support import Support, find_supports

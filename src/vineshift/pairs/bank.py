@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels
-from .._state import Record, expect
-from .._threads import thread_count
-from .._types import Floats, Floats32, Longs
+from .._io.records import Record, expect
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Floats32, Longs
 
 INDEPENDENT, GAUSSIAN, TABULATED, EXACT_KDE = range(4)
 FAMILIES = ("independence", "gaussian", "nonparametric", "kde")

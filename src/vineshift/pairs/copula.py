@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._checks import as_floats, check_count, check_probabilities, check_weights, generator
-from .._copies import settle_copies
+from .._data.copies import settle_copies
+from .._io.records import Record, expect
+from .._numerics.tau import kendall_tau
 from .._recipe import recipe_for
-from .._state import Record, expect
-from .._tau import kendall_tau
-from .._threads import thread_count
-from .._types import Floats, Seed
+from .._runtime.batching import batches
+from .._runtime.checks import as_floats, check_count, check_probabilities, check_weights, generator
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Seed
 from .bank import FAMILIES, GAUSSIAN, HFUNC, HINV, LOG_PDF, PDF, PairBank
 from .fit import Edges, fit_exact_kde
 
@@ -126,9 +127,7 @@ class PairCopula(Record, tag="pair_copula"):
         """P(U1 <= u1, U2 <= u2), by quadrature of an h-function."""
         points = check_probabilities(_points(u), "u")
         points = points[:, ::-1] if self.flipped else points
-        parts = [
-            self._integrate(points[i : i + _CDF_ROWS]) for i in range(0, len(points), _CDF_ROWS)
-        ]
+        parts = [self._integrate(points[part]) for part in batches(len(points), _CDF_ROWS)]
         return np.concatenate(parts).clip((points.sum(1) - 1).clip(0), points.min(1))
 
     def sample(self, n: int, random_state: Seed = None) -> Floats:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _kernels
-from .._bandwidth import rule_of_thumb
-from .._threads import thread_count
-from .._types import Floats, Ints
+from .._numerics.bandwidth import rule_of_thumb
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Ints
 from .bank import EXACT_KDE, INDEPENDENT, NO_POINTS, NO_TABLES, PairBank
 
 NO_CLIP = (-1e6, 1e6)

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, shortest_path
 from scipy.spatial.distance import pdist, squareform
 
-from .._types import Floats
+from .._runtime.types import Floats
 
 _MOST_RELAXED = 1000  # relaxing takes memory and time in the square of the nodes
 

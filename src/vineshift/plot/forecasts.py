@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .._checks import check_option, check_vector
-from .._subsample import spread_rows
+from .._runtime.batching import systematic_sample
+from .._runtime.checks import check_option, check_vector
 from ._style import CHANGED, INK, SOURCE, canvas, label, legend, plain
 
 _MOST_ROWS = 300
@@ -44,7 +44,7 @@ def predictions(
     n = len(centre)
     observed = np.full(n, np.nan) if y is None else check_vector(y, "y", n)
     outside = (observed < low) | (observed > high)
-    places = spread_rows(n, _MOST_ROWS)
+    places = systematic_sample(n, _MOST_ROWS)
     rows = np.argsort(centre, kind="stable")[places] if order == "prediction" else places
     figure = canvas(figure, 8, 3.8)
     axes = plain(figure.add_subplot())

@@ -13,7 +13,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .._atomic import replacing
+from .._io.atomic import replacing
 from ..shift import wording
 from ..shift.detect import detect_shift
 from ..shift.report import ShiftReport

@@ -12,10 +12,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
-from .._checks import check_count
-from .._table import Schema, read_tables
-from .._tau import kendall_tau
-from .._types import Floats
+from .._data.schema import Schema, read_tables
+from .._numerics.tau import kendall_tau
+from .._runtime.checks import check_count
+from .._runtime.types import Floats
 from ..margins.margin import Margin
 from ..pairs.copula import PairCopula
 from ..shift.detect import detect_shift

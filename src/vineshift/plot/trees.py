@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from .._checks import check_count
-from .._types import Flags, Floats
+from .._runtime.checks import check_count
+from .._runtime.types import Flags, Floats
 from ..shift.report import ShiftReport
 from ..vine.model import Vine
 from ._layout import separate, tree_layout

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats, Longs
-from .algebra import cholesky, normalised
+from .._numerics.algebra import cholesky, normalised
+from .._runtime.types import Floats, Longs
 
 _KEPT_DRAWS = 16  # the likeliest; four times as many for a dozen rows or fewer
 _BATCH_ROWS = 80  # with more rows, draws are scored on batches and merged into one

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats, Longs
-from .algebra import distances
+from .._numerics.algebra import distances
+from .._runtime.types import Floats, Longs
 from .contest import Contest
 from .mixture import Surroundings, widening
 from .policies import probes

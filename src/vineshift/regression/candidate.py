@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._state import Record, expect
-from .._types import Floats
-from .algebra import distances
+from .._io.records import Record, expect
+from .._numerics.algebra import distances
+from .._runtime.types import Floats
 from .hypotheses import mapped
 from .policies import ColumnMap
 from .summary import Expansion, Summary, View

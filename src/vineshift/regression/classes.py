@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._table import Schema
-from .._types import Floats, Longs
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._numerics.algebra import normalised
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats, Longs
 from ..shift.report import ShiftReport
-from .algebra import normalised
 from .discriminant import Discriminant
 from .features import Encoder
 from .hypotheses import Ground, mapped
@@ -38,7 +38,7 @@ class Link(Record, tag="classes.link"):
     @staticmethod
     def losses(scores: Floats, sample: Sample) -> Floats:
         """The mean log loss of each link on a grid."""
-        rows = spread_rows(len(scores), 1 + 50_000 // scores.shape[1])
+        rows = systematic_sample(len(scores), 1 + 50_000 // scores.shape[1])
         scores, codes, weights = scores[rows], sample.y[rows].astype(int), sample.weights[rows]
         chosen = [
             Link(softness, power)(scores)[np.arange(len(codes)), codes]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._domains import Domains, Rows
-from .._subsample import spread_rows
-from .._table import Schema
-from .._types import Floats
+from .._data.domains import Domains, Rows
+from .._data.schema import Schema
+from .._numerics.algebra import matern, normalised, squared_norms
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
 from ..shift.report import ShiftReport
-from .algebra import matern, normalised, squared_norms
 from .averaging import average, draws_from
 from .classes import ClassMixture, ClassSource, ClassSummary, Link, Scorer
 from .discriminant import fit_discriminant
@@ -140,7 +140,7 @@ def _hold_contest(
     """The entries, their weights, and the held-out findings for `Validation`."""
     assert labelled.y is not None
     sample = Sample.of(source.encoder(labelled.X), labelled.y, labelled.weights)
-    sample = sample[spread_rows(len(sample.y), _JUDGING_ROWS)]
+    sample = sample[systematic_sample(len(sample.y), _JUDGING_ROWS)]
     n, codes = len(sample.y), sample.y.astype(int)
     unadapted = sum(
         share * (scorer := s.scorer(None)).link(scorer.scores(s.view, s.view.inputs(sample.X)))

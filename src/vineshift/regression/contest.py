@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._types import Floats
-from .algebra import normalised, stacking_weights
+from .._numerics.algebra import normalised, stacking_weights
+from .._runtime.types import Floats
 from .candidate import Candidate, Entry, Formula
 from .correction import Corrected, Inherited, Labels, correct, pool
 from .folds import Folds

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats, Longs
-from .algebra import matern, weighted_variance
+from .._numerics.algebra import matern, weighted_variance
+from .._runtime.types import Floats, Longs
 from .averaging import average, draws_from
 from .candidate import Formula
 from .features import leverage_weights

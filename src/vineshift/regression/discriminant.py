@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._types import Floats, Longs
-from .algebra import normalised, principal_axes
+from .._io.records import Record, expect
+from .._numerics.algebra import normalised, principal_axes
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats, Longs
 
 _SHRINKAGES = np.logspace(-3, 0.5, 6)  # added to the variances of standardised columns
 _SHARPNESSES = (1.0, 0.4, 0.15)
@@ -29,7 +29,7 @@ def fit_discriminant(
     Z: Floats, flags: Floats, weights: Floats, folds: Longs
 ) -> tuple[Discriminant, Floats]:
     """The model, and each row's probabilities from a fit without its fold."""
-    used = spread_rows(len(Z), max(_MOST_CELLS // max(Z.shape[1], 16 * flags.shape[1]), 1000))
+    used = systematic_sample(len(Z), max(_MOST_CELLS // max(Z.shape[1], 16 * flags.shape[1]), 1000))
     parts, losses = [], np.zeros(len(_SHRINKAGES) * len(_SHARPNESSES))
     for fold in range(folds.max() + 1):
         rest, out = used[folds[used] != fold], used[folds[used] == fold]

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._table import Schema
-from .._types import Flags, Floats, Longs
-from .algebra import row_blocks, squared_norms
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._numerics.algebra import row_blocks, squared_norms
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Flags, Floats, Longs
 
 FAR = 1e9  # standard deviations; inputs are held within it so that no square overflows
 _REACH = 1e4  # and summaries see them within this, so that distances keep their digits
@@ -219,7 +219,7 @@ class Filler(Record, tag="regression.filler"):
 
     @classmethod
     def fit(cls, Z: Floats, rng: np.random.Generator) -> Filler:
-        Z = np.clip(Z[spread_rows(len(Z), 2000)], -8, 8)
+        Z = np.clip(Z[systematic_sample(len(Z), 2000)], -8, 8)
         filled, rounds = np.nan_to_num(Z), 4 if np.isnan(Z).any() else 1
         varying = max(int(filled.any(0).sum()), 1)
         rank = max(min(_MOST_FACTORS, varying - 1, len(Z) // 4), 0)

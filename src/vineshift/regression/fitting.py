@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._domains import Rows
-from .._subsample import spread_rows
-from .._types import Floats
+from .._data.domains import Rows
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
 from ..shift.report import ShiftReport
 from .calibration import FEW_LABELS, Calibration, calibrate, doubt
 from .candidate import Candidate, Entry, Formula
@@ -106,7 +106,7 @@ def _hold_contest(
     assert labelled.y is not None
     everything = Sample.of(source.encoder(labelled.X), labelled.y, labelled.weights)
     n = len(everything.y)
-    judged = spread_rows(n, _JUDGING_ROWS)
+    judged = systematic_sample(n, _JUDGING_ROWS)
     sample, pooled = everything[judged], source.learned[0]
     predicted = pooled.predict(sample.X)
     groups = None if labelled.groups is None else labelled.groups[sample.rows]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats, Longs
+from .._runtime.types import Floats, Longs
 from ..shift.serial import is_sorted
 
 _BLOCKS = 5

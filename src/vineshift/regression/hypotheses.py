@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._state import Record, expect
-from .._types import Flags, Floats, Longs
+from .._io.records import Record, expect
+from .._runtime.types import Flags, Floats, Longs
 from ..shift.report import ShiftReport
 from .features import Encoder
 from .policies import (

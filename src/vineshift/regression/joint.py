@@ -9,11 +9,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from .. import _kernels
-from .._domains import Domains
+from .._data.domains import Domains
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._numerics.algebra import normalised, row_blocks
 from .._recipe import Recipe
-from .._state import Record, expect
-from .._table import Schema
-from .._types import Floats
+from .._runtime.batching import batches
+from .._runtime.types import Floats
 from ..adaptation.adapt import adapt_vine
 from ..margins.bank import MarginBank
 from ..margins.fit import adaptive_kde
@@ -21,7 +23,6 @@ from ..margins.training import prepare
 from ..pairs.bank import EXACT_KDE, GAUSSIAN, HFUNC, INDEPENDENT, LOG_PDF, PairBank
 from ..shift.report import ShiftReport
 from ..vine.model import Vine
-from .algebra import normalised, row_blocks
 from .validation import Validation
 
 _EDGES = np.r_[-np.inf, np.linspace(-4.4, 4.4, 127), np.inf]  # of cells of the response's score
@@ -158,7 +159,7 @@ class Joint(Record, tag="regression.joint"):
         # An exact kernel sum costs a pass over the training rows for each cell of each row.
         points = max(np.diff(tree.pairs.starts).max() for tree in self.vine.layers)
         size = int(np.clip(2**21 // max(points, 1), 1, 1024))
-        for rows in (slice(start, start + size) for start in range(0, len(X), size)):
+        for rows in batches(len(X), size):
             yield rows, _OnCells(self._log_factors(scores[:, rows]), self._margin)
 
     @cached_property

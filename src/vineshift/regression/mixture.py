@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._state import Record, expect
-from .._types import Floats
+from .._io.records import Record, expect
+from .._numerics.algebra import distances, row_blocks
+from .._runtime.types import Floats
 from ..shift.report import ShiftReport
-from .algebra import distances, row_blocks
 from .candidate import Candidate
 from .features import Encoder
 from .hypotheses import mapped

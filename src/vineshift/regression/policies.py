@@ -13,11 +13,11 @@ import numpy as np
 from scipy.special import expit
 
 from .. import _kernels
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._threads import thread_count
-from .._types import Flags, Floats
-from .algebra import distances
+from .._io.records import Record, expect
+from .._numerics.algebra import distances
+from .._runtime.batching import systematic_sample
+from .._runtime.threads import thread_count
+from .._runtime.types import Flags, Floats
 from .features import FAR, Scale, bulk_moments, quantiles
 
 NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
@@ -97,7 +97,7 @@ def sensor_map(
 
 def probes(Z: Floats, most: int = _PROBE_ROWS) -> Floats:
     """As many rows as a rough average needs."""
-    return Z[spread_rows(len(Z), most)]
+    return Z[systematic_sample(len(Z), most)]
 
 
 def neighbour_distances(centres: Floats) -> Floats:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._state import Record, expect
-from .._types import Floats
-from .algebra import cholesky, matern, row_blocks, squared_norms
+from .._io.records import Record, expect
+from .._numerics.algebra import cholesky, matern, row_blocks, squared_norms
+from .._runtime.types import Floats
 from .workers import side_by_side
 
 EXACT_ROWS = 1500

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._domains import Domains, Rows
+from .._data.domains import Domains, Rows
+from .._data.schema import Schema
+from .._io.records import Record, expect
 from .._recipe import Recipe
-from .._state import Record, expect
-from .._table import Schema
 from ..shift.detect import ShiftTests
 from ..shift.report import ShiftReport
 from .fitting import adapted, plain

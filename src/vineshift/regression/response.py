@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._types import Floats
+from .._io.records import Record, expect
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
 from ..margins.bank import MarginBank
 from ..margins.fit import adaptive_kde
 from ..pairs.bank import HINV, LOG_PDF, PairBank
@@ -83,7 +83,7 @@ class Residuals(Record, tag="regression.residuals"):
 
     @classmethod
     def of(cls, values: Floats, summaries: Floats, weights: Floats, knots: Floats) -> Residuals:
-        rows = spread_rows(len(values), _MOST_RESIDUALS)
+        rows = systematic_sample(len(values), _MOST_RESIDUALS)
         return cls(values[rows], _scores(summaries[rows], knots), weights[rows])
 
 

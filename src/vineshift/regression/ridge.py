@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats
-from .algebra import principal_axes, row_blocks
+from .._numerics.algebra import principal_axes, row_blocks
+from .._runtime.types import Floats
 
 _PENALTIES = 3 * np.logspace(-7, 2, 19)  # in units of the mean eigenvalue
 

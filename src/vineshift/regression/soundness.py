@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._state import Record, expect
+from .._io.records import Record, expect
 
 _LARGEST = 1e200
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_vector, check_weights, within_range
-from .._domains import Domains, Rows, read_groups
-from .._state import Record, expect
-from .._table import Schema
-from .._types import Floats, Longs
-from .algebra import stacking_weights
+from .._data.domains import Domains, Rows, read_groups
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._numerics.algebra import stacking_weights
+from .._runtime.checks import check_vector, check_weights, within_range
+from .._runtime.types import Floats, Longs
 from .candidate import Candidate, Entry, Formula
 from .features import Encoder, wild_response_weights
 from .hypotheses import Ground, source_sets

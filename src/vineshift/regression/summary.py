@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._copies import settle_copies
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._threads import thread_count
-from .._types import Floats, Longs
-from .algebra import matern, row_blocks, squared_norms, stacking_weights
+from .._data.copies import settle_copies
+from .._io.records import Record, expect
+from .._numerics.algebra import matern, row_blocks, squared_norms, stacking_weights
+from .._runtime.batching import systematic_sample
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Longs
 from .features import Filler, Scale, leverage_weights, wild_response_weights
 from .process import EXACT_ROWS, Kernel, Process, fit_process, learn_process
 from .ridge import fit_ridge
@@ -198,7 +198,7 @@ def _without_folds(
     for fold in np.unique(folds):
         out, rest = folds == fold, np.flatnonzero(folds != fold)
         line = fit_ridge(Z[rest], y[rest], weights[rest])
-        rest = rest[spread_rows(len(rest), EXACT_ROWS)]
+        rest = rest[systematic_sample(len(rest), EXACT_ROWS)]
         part = fit_process(Z[rest], y[rest], weights[rest], kernel, rng)[0]
         predicted[:, out] = Z[out] @ line.slopes + line.intercept, _smooth(part, Z[out])
     return predicted

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _kernels
-from .._progress import steps
-from .._state import Record, expect
-from .._threads import thread_count
-from .._types import Floats, Floats32, Ints, Longs
+from .._io.records import Record, expect
+from .._runtime.progress import steps
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Floats32, Ints, Longs
 
 _GROUP = 16  # columns that the kernel scores at once
 _MOST_COLUMNS = 768

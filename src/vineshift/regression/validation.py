@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from .._state import Record, expect
-from .._types import Floats, Longs, Name
+from .._io.records import Record, expect
+from .._runtime.types import Floats, Longs, Name
 
 ADAPTED, SOURCE_ONLY = "adapted", "source only"
 FEWEST_LABELS = 3

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._progress import steps
-from .._threads import thread_count, threads
-from .._types import Floats
+from .._runtime.progress import steps
+from .._runtime.threads import thread_count, threads
+from .._runtime.types import Floats
 
 _BLOCK_ROWS = 512
 _Item = TypeVar("_Item")

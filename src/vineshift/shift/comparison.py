@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._subsample import spread_rows
-from .._threads import row_orders, thread_count
-from .._types import Flags, Floats, Ints, Longs
+from .._runtime.batching import systematic_sample
+from .._runtime.threads import row_orders, thread_count
+from .._runtime.types import Flags, Floats, Ints, Longs
 from . import features, order, serial
 from .evidence import (
     Evidence,
@@ -102,7 +102,7 @@ class Comparison:
         """Kendall's tau-b of each pair in each domain, E x 2. It describes; no test reads it."""
         taus = np.empty((len(pairs), 2))
         for side, (start, n) in enumerate(((0, self.n_source), (self.n_source, self.n_target))):
-            ranks = self._tied.take(start + spread_rows(n, _TAU_ROWS), axis=1)
+            ranks = self._tied.take(start + systematic_sample(n, _TAU_ROWS), axis=1)
             for part in _batches(len(pairs), 2 * n):
                 first, second = np.ascontiguousarray(pairs[part].T, np.int32)
                 taus[part, side] = _kernels.tau_by_counting(ranks, n, first, second, thread_count())
@@ -115,7 +115,9 @@ class Comparison:
         share = min(1, _TREE_ROWS / max(n, self.n_target))
         scores = []
         for side, (start, count) in enumerate(((0, n), (n, self.n_target))):
-            ranks = self.ranks.take(start + spread_rows(count, math.ceil(share * count)), axis=1)
+            ranks = self.ranks.take(
+                start + systematic_sample(count, math.ceil(share * count)), axis=1
+            )
             size = np.maximum(present[:, side, None], 1).astype(np.float32)
             scores.append((ranks.astype(np.float32) + 0.5) / size - 0.5)
             scores[side] *= (ranks >= 0) & self.varies[:, side, None]

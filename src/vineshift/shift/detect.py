@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_count, check_fraction, check_option, check_vector
-from .._domains import Domains, Rows, read_groups
-from .._levels import with_ordered_levels
+from .._data.domains import Domains, Rows, read_groups
+from .._data.levels import with_ordered_levels
+from .._data.schema import Schema, read_tables
 from .._recipe import Recipe, recipe_for
-from .._table import Schema, read_tables
-from .._types import Flags, Floats, Ints, Name
+from .._runtime.checks import check_count, check_fraction, check_option, check_vector
+from .._runtime.types import Flags, Floats, Ints, Name
 from ..vine.structure import Links, edge_labels, heaviest_trees
 from .comparison import Comparison
 from .evidence import Evidence

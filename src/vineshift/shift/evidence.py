@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from .._state import Record, expect
-from .._types import Flags, Floats
+from .._io.records import Record, expect
+from .._runtime.types import Flags, Floats
 
 CHANGED, UNCHANGED, UNDECIDED = "changed", "unchanged", "too little data"
 # A factor is called unchanged only if the data rule out an effect of this size.

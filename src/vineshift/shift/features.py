@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from .. import _kernels
-from .._types import Floats, Floats32
+from .._runtime.types import Floats, Floats32
 
 BINS = _kernels.rank_bins
 LEVELS = 32  # categories beyond these share features

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _frames, _kernels
-from .._checks import as_floats, check_count, generator
-from .._table import read_tables
-from .._threads import thread_count
-from .._types import Floats, Floats32, Seed
+from .. import _kernels
+from .._data import frames
+from .._data.schema import read_tables
+from .._runtime.batching import batches
+from .._runtime.checks import as_floats, check_count, generator
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Floats32, Seed
 
 _TERMS_PER_CALL = 2**30
 _CELLS_PER_BLOCK = 2**21
@@ -59,8 +61,8 @@ def mmd2(x: Any, y: Any, bandwidth: float) -> float:
         n, m = p.shape[1], q.shape[1]
         size = max(1, _TERMS_PER_CALL // (m * (len(p) + 4)))
         sums = (
-            _kernels.gaussian_row_sums(p, q, width, i, min(i + size, n), within, thread_count())
-            for i in range(0, n, size)
+            _kernels.gaussian_row_sums(p, q, width, s.start, s.stop, within, thread_count())
+            for s in batches(n, size)
         )
         return sum(float(part.sum()) for part in sums) / (n * (n - 1) / 2 if within else n * m)
 
@@ -132,7 +134,7 @@ def _check_bandwidth(value: Any) -> float:
 def _read_samples(x: Any, y: Any) -> tuple[Floats, Floats]:
     inputs = {"x": x, "y": y}
     for name, sample in inputs.items():
-        if _frames.library_of(sample) == "numpy":
+        if frames.library_of(sample) == "numpy":
             array = as_floats(sample, name)
             inputs[name] = array[:, None] if array.ndim == 1 else array
     first, second = read_tables(inputs)
@@ -151,7 +153,7 @@ def _standardised(first: Floats, second: Floats) -> Floats32:
     """Both samples as d x N, scaled by a spread that a few wild values do not inflate."""
     points = np.empty((first.shape[1], len(first) + len(second)), np.float32)
     size = max(1, _CELLS_PER_BLOCK // points.shape[1])
-    for part in (slice(start, start + size) for start in range(0, len(points), size)):
+    for part in batches(len(points), size):
         points[part] = _scaled(np.concatenate([first[:, part], second[:, part]]).T.copy())
     return points
 
@@ -190,13 +192,13 @@ def _split_differences(
     seed = int(rng.integers(2**63))
     sums, overall = np.zeros((_RUNGS * count, len(wanted))), np.zeros((_RUNGS * count, 1))
     size = max(64, min(4096, _CELLS_PER_BLOCK // max(len(wanted), _RUNGS * count)))
-    for start in range(0, total, size):
-        squares = _squared_distances(landmarks, points[:, start : start + size])
+    for part in batches(total, size):
+        squares = _squared_distances(landmarks, points[:, part])
         rows = squares.shape[1]
         features = _kernels.gaussian_ladder(squares, widest, _RUNGS, thread_count())
         features = features.reshape(-1, rows)
-        splits = _kernels.random_splits(wanted, rows, total - start, seed)
-        splits[:, 0] = np.arange(start, start + rows) < n
+        splits = _kernels.random_splits(wanted, rows, total - part.start, seed)
+        splits[:, 0] = np.arange(part.start, part.stop) < n
         sums += features @ splits
         overall += features.sum(1, keepdims=True)
     differences = sums / n - (overall - sums) / (total - n)

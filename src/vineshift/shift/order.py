@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .._types import Floats
+from .._runtime.types import Floats
 
 _STRETCHES = 12  # of a table, to compare its course with the other's
 

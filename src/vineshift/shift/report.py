@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._state import Record, expect
-from .._types import Flags, Floats, Ints, Longs, Name
+from .._io.records import Record, expect
+from .._runtime.types import Flags, Floats, Ints, Longs, Name
 from . import wording
 from .evidence import CHANGED, Evidence
 from .response import ResponseShift

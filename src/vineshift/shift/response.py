@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .._domains import Rows
-from .._state import Record, expect
-from .._subsample import spread_rows
-from .._types import Flags, Floats, Longs
+from .._data.domains import Rows
+from .._io.records import Record, expect
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Flags, Floats, Longs
 from .comparison import Comparison
 from .serial import block_test
 
@@ -65,7 +65,9 @@ def explain_response(
     assert source.y is not None and target.y is not None
     before, after = float(source.y.mean()), float(target.y.mean())
     size = max(1000, _CELLS // max(_TERMS, source.X.shape[1]))
-    some_source, some_target = (rows[spread_rows(len(rows), size)] for rows in (source, target))
+    some_source, some_target = (
+        rows[systematic_sample(len(rows), size)] for rows in (source, target)
+    )
     assert some_source.y is not None and some_target.y is not None
     basis = _Basis(some_source.X, nominal, _clocks(some_source.X, some_target.X))
     means = [

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import fdtrc
 
 from .. import _kernels
-from .._threads import thread_count
-from .._types import Floats, Ints, Longs
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Ints, Longs
 from . import order
 from .evidence import difference_skewness, sample_skewness, tail_probability, variance_along
 

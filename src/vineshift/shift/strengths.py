@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _kernels
-from .._types import Floats, Floats32
+from .._runtime.batching import batches
+from .._runtime.types import Floats, Floats32
 
 _SCREEN_LEVEL = 0.003  # the chance that, with no shift, any pair is promoted
 
@@ -28,7 +29,7 @@ def pair_strengths(scores: Sequence[Floats32], shares: Floats, independent: Floa
     least = max(0.2, 0.5 * bar * float(np.sqrt((1 / independent.max(0)).sum())))
     strengths = np.empty((d, d))
     step = max(1, min(2**22 // d, 2**33 // sum(side.size for side in scores)))
-    for part in (slice(start, start + step) for start in range(0, d, step)):
+    for part in batches(d, step):
         products = [side[part] @ side.T for side in scores]
         strengths[part] = np.abs(products[0] + products[1]) * pooled[part, None] * pooled
         before, after = (own[k, part, None] * products[k] * own[k] for k in (0, 1))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._checks import check_count
+from .._runtime.checks import check_count
 from .evidence import CHANGED, UNCHANGED, UNDECIDED
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels
-from .._subsample import spread_rows
-from .._threads import thread_count
-from .._types import Floats
+from .._runtime.batching import batches, systematic_sample
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats
 from .program import Program
 
 GAP_PARTICLES = 64
@@ -62,7 +62,7 @@ def draw(
     """One completion of each row: the pick of `runs` filters, by how likely each found the row."""
     d, n = lower.shape
     result, step = np.empty((d, n)), max(1, _CELLS_PER_CALL // (d * runs))
-    for part in (slice(start, start + step) for start in range(0, n, step)):
+    for part in batches(n, step):
         cells = lower[:, part].repeat(runs, axis=1), upper[:, part].repeat(runs, axis=1)
         log_weight, scores, _ = run_filters(program, *cells, rng, particles, 1, guided)
         if runs > 1:
@@ -93,7 +93,7 @@ def effort_needed(
     program: Program, lower: Floats, upper: Floats, rng: np.random.Generator
 ) -> tuple[int, int]:
     """(particles, runs) for `draw` to be accurate on rows like these, from a few trial runs."""
-    rows = spread_rows(lower.shape[1], 8).repeat(_PILOT_RUNS)
+    rows = systematic_sample(lower.shape[1], 8).repeat(_PILOT_RUNS)
     cells = lower.take(rows, 1), upper.take(rows, 1)
     log_weight, _, effective = run_filters(program, *cells, rng, _RUN_PARTICLES, 0)
     log_weight = log_weight.reshape(-1, _PILOT_RUNS)

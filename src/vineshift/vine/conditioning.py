@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._checks import as_floats, check_range
-from .._frames import plain
-from .._table import UNSEEN
-from .._types import Floats
+from .._data.frames import plain
+from .._data.schema import UNSEEN
+from .._runtime.batching import batches
+from .._runtime.checks import as_floats, check_range
+from .._runtime.types import Floats
 from ..margins.bank import FAR
 from . import completion
 
@@ -81,7 +82,7 @@ def impute(vine: Vine, values: Floats, rng: np.random.Generator | None) -> Float
             )
     filled, rows = np.array(values), np.flatnonzero(np.isnan(values).any(axis=1))
     size = max(1, _IMPUTE_CELLS // (len(vine.bank) * _IMPUTE_PARTICLES))
-    for part in (rows[start : start + size] for start in range(0, len(rows), size)):
+    for part in (rows[batch] for batch in batches(len(rows), size)):
         lower, upper, _ = vine.bank.cells(values[part])
         if rng is None:
             guesses = _typical(vine, lower, upper)

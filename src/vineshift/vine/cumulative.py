@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels
-from .._threads import thread_count
-from .._types import Floats
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats
 from .program import Program
 
 _MOST_CELLS = 2**23

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._limits import MAX_KDE_BYTES, MAX_TABLE_BYTES
-from .._progress import steps
+from .._io.records import Record, expect
 from .._recipe import Recipe
-from .._state import Record, expect
-from .._types import Floats, Ints
+from .._runtime.limits import MAX_KDE_BYTES, MAX_TABLE_BYTES
+from .._runtime.progress import steps
+from .._runtime.types import Floats, Ints
 from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins
 from ..margins.training import Training

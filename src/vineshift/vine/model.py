@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._checks import check_count, check_probabilities, check_weights, generator
-from .._levels import order_levels
+from .._data.levels import order_levels
+from .._data.schema import UNSEEN, Schema, read_table
+from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
-from .._state import Record, expect
-from .._table import UNSEEN, Schema, read_table
-from .._threads import thread_count
-from .._types import Floats, Name, Seed
+from .._runtime.batching import batches
+from .._runtime.checks import check_count, check_probabilities, check_weights, generator
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Name, Seed
 from ..margins.bank import MarginBank
 from ..margins.margin import Margin
 from ..margins.training import Training, prepare
@@ -185,10 +186,10 @@ class Vine(Record, tag="vine"):
             return self.schema.decode(conditioning.sample_given(self, n, given, rng))
         d = len(self.bank)
         values, size = np.empty((n, d)), max(256, _SAMPLE_CELLS // d)
-        for start in range(0, n, size):
+        for part in batches(n, size):
             keys = completion.random_keys(rng, d)
-            uniforms = _kernels.uniforms(keys, min(size, n - start), thread_count())
-            values[start : start + size] = self._generate(uniforms, conditioning.WILD)
+            uniforms = _kernels.uniforms(keys, part.stop - part.start, thread_count())
+            values[part] = self._generate(uniforms, conditioning.WILD)
         return self.schema.decode(values)
 
     def impute(self, X: Any, random_state: Seed = None) -> Any:

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._threads import thread_count
-from .._types import Floats, Ints, Longs
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats, Ints, Longs
 from ..pairs.bank import INDEPENDENT, PairBank
 from .fitting import Tree
 

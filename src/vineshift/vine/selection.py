@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from .._numerics.tau import estimated_tau, exact_tau, pairs_within
 from .._recipe import Recipe
-from .._subsample import spread_rows, take_rows
-from .._tau import estimated_tau, exact_tau, pairs_within
-from .._types import Flags, Floats, Ints
+from .._runtime.batching import systematic_sample
+from .._runtime.threads import take_rows
+from .._runtime.types import Flags, Floats, Ints
 from ..pairs.fit import Edges, rough_gains
 from .structure import Links, heaviest_trees
 
@@ -62,11 +63,11 @@ def _gains(
     n = scores.shape[1]
     most = int(np.clip(n // 8, *_TRIAL_ROWS))
     if n > most and weights is None:
-        scores = take_rows(scores, spread_rows(n, most))
+        scores = take_rows(scores, systematic_sample(n, most))
     elif n > most and weights is not None:
         # Heavy rows stay single: leave-one-out would find a repeated row's twin.
         drawn = _resample(weights)
-        rows, counts = np.unique(drawn[spread_rows(len(drawn), most)], return_counts=True)
+        rows, counts = np.unique(drawn[systematic_sample(len(drawn), most)], return_counts=True)
         scores, weights = take_rows(scores, rows), counts.astype(float)
     gains = -np.log(np.cos(strength * (np.pi / 2 - 1e-3)))
     gain = rough_gains(Edges(scores, members[first[tried]], members[second[tried]], weights))

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._state import expect
-from .._table import Schema
-from .._types import Ints
+from .._data.schema import Schema
+from .._io.records import expect
+from .._runtime.types import Ints
 
 Links = tuple[Ints, Ints]  # the first and second slot of each edge of one tree
 Label = tuple[int, int, tuple[int, ...]]  # the pair's two columns, and the columns given

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _kernels
-from ._subsample import spread_rows, take_rows
-from ._table import read_table
-from ._threads import row_orders, thread_count
-from ._types import Floats, Ints
+from .. import _kernels
+from .._data.schema import read_table
+from .._runtime.batching import batches, systematic_sample
+from .._runtime.threads import row_orders, take_rows, thread_count
+from .._runtime.types import Floats, Ints
 
 _ESTIMATE_ROWS = 8192
 _ESTIMATE_PARTNERS = 64
@@ -59,7 +59,7 @@ def tau_of_pairs(columns: Floats, first: Ints, second: Ints) -> Floats:
     ranks, n = _ranks(columns), columns.shape[1]
     tau = np.empty(len(first))
     step = thread_count() * max(1, 2**23 // n)  # so that Ctrl-C is heard
-    for part in (slice(start, start + step) for start in range(0, len(first), step)):
+    for part in batches(len(first), step):
         tau[part] = _kernels.tau_by_counting(ranks, n, first[part], second[part], thread_count())
     return tau
 
@@ -70,7 +70,7 @@ def estimated_tau(columns: Floats, members: Ints, sizes: Ints) -> Floats:
     Comparing each row with 128 others adds under 4% to tau's sampling variance.
     """
     if columns.shape[1] > _ESTIMATE_ROWS:
-        columns = take_rows(columns, spread_rows(columns.shape[1], _ESTIMATE_ROWS))
+        columns = take_rows(columns, systematic_sample(columns.shape[1], _ESTIMATE_ROWS))
     half = columns.shape[1] // 2
     count = min(half, _ESTIMATE_PARTNERS)
     shifts = (np.arange(1, count + 1, dtype=np.int32) * half) // max(count, 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._types import Floats, Name
+from .._runtime.types import Floats, Name
 
 _LABEL_TYPES = (str, bool, int, float)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from .._threads import threads
+from .threads import threads
 
 
 class _Limit:

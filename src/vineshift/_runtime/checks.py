@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _kernels
-from ._limits import MAX_MAGNITUDE
-from ._threads import thread_count
-from ._types import Floats, Seed
+from .. import _kernels
+from .limits import MAX_MAGNITUDE
+from .threads import thread_count
+from .types import Floats, Seed
 
 
 def check_option(value: Any, name: str, options: Collection[str]) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import check_vector, check_weights
-from ._table import Schema, read_tables
-from ._types import Floats, Longs
+from .._runtime.checks import check_vector, check_weights
+from .._runtime.types import Floats, Longs
+from .schema import Schema, read_tables
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .. import _kernels
-from .._threads import thread_count
-from .._types import Floats
+from .._runtime.batching import batches
+from .._runtime.threads import thread_count
+from .._runtime.types import Floats
 
 _CELLS_PER_BLOCK = 2**18
 
@@ -15,7 +16,7 @@ _CELLS_PER_BLOCK = 2**18
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices of rows, each few enough that a matrix of `width` columns stays in cache."""
     size = max(128, _CELLS_PER_BLOCK // max(width, 1))
-    return (slice(start, start + size) for start in range(0, n_rows, size))
+    return batches(n_rows, size)
 
 
 def squared_norms(points: Floats) -> Floats:

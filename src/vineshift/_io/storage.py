@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ._atomic import replacing
-from ._codec import decode, encode
-from ._limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
-from ._state import Record
+from .._runtime.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
+from .atomic import replacing
+from .codec import decode, encode
+from .records import Record
 
 FORMAT_VERSION = 1
 _INDEX = "model.json"
@@ -106,7 +106,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
     if name is not None and name not in _ESTIMATORS:
         raise ValueError(f"it holds an unknown estimator, {name!r}")
     # Importing an estimator registers the records that it is made of.
-    estimator = name and getattr(import_module(__package__), name)
+    estimator = name and getattr(import_module("vineshift"), name)
     unread = {member.filename: member for member in members}
     state = decode(index["state"], lambda number: _read_array(archive, unread.pop(f"{number}.npy")))
     if estimator:

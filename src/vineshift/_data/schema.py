@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _frames
-from ._checks import as_floats, check_range, within_range
-from ._frames import Labels
-from ._limits import MAX_COLUMNS, MAX_LEVELS
-from ._state import Record, expect
-from ._types import Floats, Name
+from .._io.records import Record, expect
+from .._runtime.checks import as_floats, check_range, within_range
+from .._runtime.limits import MAX_COLUMNS, MAX_LEVELS
+from .._runtime.types import Floats, Name
+from . import frames
+from .frames import Labels
 
 UNSEEN = -1.0  # the code of a level that the schema does not know
 _CELLS_PER_BLOCK = 2**21
@@ -73,7 +73,7 @@ class Schema(Record, tag="schema"):
 
     def position(self, column: Any, argument: str) -> int:
         """The position of a column that the user gave by name, or failing that by position."""
-        if (name := _frames.plain(column)) in self._positions:
+        if (name := frames.plain(column)) in self._positions:
             return self._positions[name]
         if isinstance(column, Integral) and 0 <= int(column) < len(self.names):
             return int(column)
@@ -97,7 +97,7 @@ class Schema(Record, tag="schema"):
     ) -> np.ndarray:
         """`function` of the encoded rows, in blocks, so memory stays flat and Ctrl-C is heard."""
         size = max(256, _CELLS_PER_BLOCK // len(self.names))
-        library = _frames.library_of(X)
+        library = frames.library_of(X)
         if library == "numpy" and not isinstance(X, np.ndarray):
             X = as_floats(X, "X")
         if len(X.shape) != 2 or len(X) <= size:
@@ -113,21 +113,21 @@ class Schema(Record, tag="schema"):
     def decode(self, values: Floats) -> Any:
         """Encoded rows in the container, names and types that the user's table had."""
         if self.library == "numpy":
-            return _frames.cast_numbers(values, self.dtypes[0])
+            return frames.cast_numbers(values, self.dtypes[0])
         labels = {j: category.decode(values[:, j]) for j, category in self.category_of.items()}
-        return _frames.build_frame(self.library, self.names, self.dtypes, values, labels)
+        return frames.build_frame(self.library, self.names, self.dtypes, values, labels)
 
     def fill(self, X: Any, gappy: Floats, filled: Floats) -> Any:
         """A copy of `X`, which encodes as `gappy`, with only its gaps taken from `filled`."""
-        library = _frames.library_of(X)
+        library = frames.library_of(X)
         if library == "numpy":
             return filled.astype(X.dtype) if getattr(X, "dtype", None) == np.float32 else filled
-        names, replacements = _frames.column_names(X), {}
+        names, replacements = frames.column_names(X), {}
         for j in np.flatnonzero(np.isnan(gappy).any(axis=0)).tolist():
             position = j if self.library == "numpy" else names.index(self.names[j])
             category = self.category_of.get(j)
             replacements[position] = category.decode(filled[:, j]) if category else filled[:, j]
-        return _frames.fill_gaps(X, library, replacements)
+        return frames.fill_gaps(X, library, replacements)
 
     def _encode(self, cells: _Cells, unseen: float) -> Floats:
         if cells.library == "numpy" or not (self.categories or cells.labels):
@@ -202,7 +202,7 @@ class _Cells:
 
     @classmethod
     def read(cls, X: Any, name: str) -> _Cells:
-        library = _frames.library_of(X)
+        library = frames.library_of(X)
         labels: dict[int, Labels] = {}
         if library == "numpy":
             numbers = as_floats(X, name)
@@ -210,7 +210,7 @@ class _Cells:
             names: tuple[Name, ...] = ()
         else:
             _check_shape(X.shape, name)
-            names = _frames.column_names(X)
+            names = frames.column_names(X)
             if len(set(names)) < len(names):
                 repeated = (label for label, count in Counter(names).items() if count > 1)
                 raise ValueError(f"{name} has more than one column named {listing(repeated)}")
@@ -220,7 +220,7 @@ class _Cells:
             for j, column in enumerate(numbers.T):
                 label = f"column {names[j]!r} of {name}"
                 if not within_range(check_range(column, label), _EXACT_WHOLE):
-                    _check_rounding(_frames.raw_column(X, library, j), column, label)
+                    _check_rounding(frames.raw_column(X, library, j), column, label)
         return cls(name, X, library, names, numbers, labels)
 
     def dtypes(self) -> tuple[str, ...]:
@@ -252,11 +252,11 @@ class _Cells:
 def _read_frame(
     X: Any, library: str, names: tuple[Name, ...], name: str, labels: dict[int, Labels]
 ) -> Floats:
-    if (numbers := _frames.all_numbers(X, library)) is not None:
+    if (numbers := frames.all_numbers(X, library)) is not None:
         return numbers
     numbers = np.full(X.shape, np.nan, order="F")
     for j, label in enumerate(names):
-        cells = _frames.read_column(X, library, j, f"column {label!r} of {name}")
+        cells = frames.read_column(X, library, j, f"column {label!r} of {name}")
         if isinstance(cells, Labels):
             labels[j] = cells
         else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._types import Floats
+from .._runtime.types import Floats
 
 
 def rule_of_thumb(x: Floats, weights: Floats | None, dimensions: int) -> float:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ._domains import Domains
-from ._subsample import spread_rows
-from ._table import Schema
-from ._types import Floats
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
+from .domains import Domains
+from .schema import Schema
 
 _MOST_ROWS = 20_000
 _INDICATORS = 6  # commonest levels of another category column that serve as features
@@ -20,7 +20,7 @@ def order_levels(values: Floats, schema: Schema, weights: Floats | None) -> tupl
     if not nominal or len(schema.names) == 1:
         return values, schema
     rows = np.arange(len(values)) if weights is None else np.flatnonzero(weights)
-    rows = rows[spread_rows(len(rows), _MOST_ROWS)]
+    rows = rows[systematic_sample(len(rows), _MOST_ROWS)]
     sample, weights = values[rows], np.ones(len(rows)) if weights is None else weights[rows]
     weights = weights / max(weights.min(), weights.mean() / 4)  # in units of about one row
     owners, features = _features(sample, schema, weights)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ._state import Record
+from .records import Record
 
 _SCALARS = (bool, int, str, type(None))
 

@@ -8,9 +8,9 @@ weights and repeats give the same fit.
 
 import numpy as np
 
-from . import _kernels
-from ._threads import sorted_rows, thread_count
-from ._types import Flags, Floats, Longs
+from .. import _kernels
+from .._runtime.threads import sorted_rows, thread_count
+from .._runtime.types import Flags, Floats, Longs
 
 _RARE = 0.05  # a value more common than this says little about which row holds it
 _CHANCE = 0.3  # expected number of accidental twins, below which a twin is a copy

@@ -8,9 +8,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from . import _kernels
-from ._limits import MAX_THREADS
-from ._types import Floats, Longs
+from .. import _kernels
+from .batching import batches
+from .limits import MAX_THREADS
+from .types import Floats, Longs
 
 _THREADED_SIZE = 2**18
 _requested: ContextVar[int | None] = ContextVar("vineshift_threads", default=None)
@@ -53,14 +54,18 @@ def row_orders(rows: Floats) -> Longs:
     return np.argsort(rows) if rows.size < _THREADED_SIZE else _by_row(np.argsort, rows, np.int64)
 
 
+def take_rows(columns: Floats, rows: Longs) -> Floats:
+    """``columns.take(rows, 1)`` on all threads."""
+    return _kernels.take_rows(np.ascontiguousarray(columns), rows.astype(np.int32), thread_count())
+
+
 def _by_row(function: Callable[[Floats], np.ndarray], rows: Floats, dtype: type) -> np.ndarray:
     """NumPy's sorts are vectorised and release the GIL, so Python threads can share them out."""
     result: np.ndarray = np.empty(rows.shape, dtype)
-    size = max(1, _THREADED_SIZE // 4 // rows.shape[1])
 
-    def work(start: int) -> None:
-        result[start : start + size] = function(rows[start : start + size])
+    def work(part: slice) -> None:
+        result[part] = function(rows[part])
 
     with ThreadPoolExecutor(thread_count()) as pool:
-        list(pool.map(work, range(0, len(rows), size)))
+        list(pool.map(work, batches(len(rows), _THREADED_SIZE // 4 // rows.shape[1])))
     return result

@@ -1,0 +1,1 @@
+"""Users' tables and labels as float64 matrices, whatever their container."""

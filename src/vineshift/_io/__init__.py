@@ -1,0 +1,1 @@
+"""Immutable records, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""Threads, batches of rows, progress, limits and argument checks."""
