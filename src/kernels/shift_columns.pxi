@@ -13,7 +13,8 @@ cdef inline Py_ssize_t draw_below(uint64_t counter, Py_ssize_t stop) noexcept no
 
 cdef hot rank_two_domains(
     const double* x, const int64_t* order, Py_ssize_t n, Py_ssize_t n_source, int32_t* run,
-    int32_t* ranks, int32_t* tied, uint8_t* bins, int32_t* counts, double* quartiles
+    int32_t* ranks, int32_t* tied, uint8_t* bins, int32_t* counts, double* quartiles,
+    double* medians
 ) noexcept nogil:
     cdef Py_ssize_t i, j, k, row, side, pooled_bin, start = 0, present = n
     cdef Py_ssize_t[2] seen
@@ -63,6 +64,11 @@ cdef hot rank_two_domains(
             quartiles[5 * side + k] = x[run[j]]
             if place > i:
                 quartiles[5 * side + k] += (place - i) * (x[run[j + 1]] - x[run[j]])
+        start = side * seen[0]
+        for k in range(RANK_BINS):
+            j = counts[side * (RANK_BINS + 1) + k]
+            medians[side * RANK_BINS + k] = x[run[start + j // 2]] if j else NAN
+            start += j
 
 
 cdef bint is_permutation(const int64_t* order, Py_ssize_t n, uint8_t* seen) noexcept nogil:
@@ -82,7 +88,8 @@ def rank_domains(
 
     Returns ranks within each domain, ties broken at random and -1 for a gap (d x N); the same with
     ties left equal; bins of the pooled mid-ranks (d x N); each domain's count in each bin
-    (d x 2 x bins + 1); and its minimum, quartiles and maximum (d x 2 x 5, NaN with no values).
+    (d x 2 x bins + 1); its minimum, quartiles and maximum (d x 2 x 5, NaN with no values); and its
+    median in each bin (d x 2 x bins, likewise).
     """
     cdef Py_ssize_t j, d = values.shape[0], n = values.shape[1]
     require(0 < n_source < n < 2**31, "each domain needs rows")
@@ -95,12 +102,14 @@ def rank_domains(
         np.empty((d, n), np.uint8),
         np.zeros((d, 2, RANK_BINS + 1), np.int32),
         np.full((d, 2, 5), np.nan),
+        np.empty((d, 2, RANK_BINS)),
     )
     cdef int32_t[:, ::1] ranks = result[0]
     cdef int32_t[:, ::1] tied = result[1]
     cdef uint8_t[:, ::1] bins = result[2]
     cdef int32_t[:, :, ::1] counts = result[3]
     cdef double[:, :, ::1] quartiles = result[4]
+    cdef double[:, :, ::1] medians = result[5]
     cdef int invalid = 0
     for j in prange(d, nogil=True, num_threads=runs.shape[0]):
         if not is_permutation(&order[j, 0], n, &bins[j, 0]):
@@ -108,7 +117,7 @@ def rank_domains(
             continue
         rank_two_domains(
             &values[j, 0], &order[j, 0], n, n_source, &runs[threadid(), 0], &ranks[j, 0],
-            &tied[j, 0], &bins[j, 0], &counts[j, 0, 0], &quartiles[j, 0, 0]
+            &tied[j, 0], &bins[j, 0], &counts[j, 0, 0], &quartiles[j, 0, 0], &medians[j, 0, 0]
         )
     require(invalid == 0, "each row of order must be a permutation")
     return result
@@ -186,4 +195,55 @@ def margin_block_sums(
     n_threads = threads_for(3.0 * n * d, n_threads)
     for j in prange(d, nogil=True, num_threads=n_threads):
         add_by_block(&bins[j, 0], &block[0], n, &features[j, 0, 0], width, &sums[j, 0, 0])
+    return result
+
+
+cdef hot scan_series(
+    const uint8_t* bins, Py_ssize_t n, const double* scores, Py_ssize_t scales, double* running,
+    doubles_out sums, int32_t* count
+) noexcept nogil:
+    cdef Py_ssize_t i, scale, length, stop, present = 0
+    cdef double score, low, high, total = 0
+    running[0] = 0
+    for i in range(n):
+        score = scores[min(bins[i], RANK_BINS)]
+        total += score if score == score else 0.0
+        present += score == score
+        running[present] = total
+    count[0] = present
+    for scale in range(scales):
+        length = present >> scale
+        low = high = 0
+        stop = present
+        while stop >= length > 0:
+            score = running[stop] - running[stop - length]
+            low, high = min(low, score), max(high, score)
+            stop -= 1 + length // 8
+        sums[scale] = high if high >= -low else low
+
+
+def scan_stretches(
+    const uint8_t[:, ::1] bins, Py_ssize_t start, const double[:, :, ::1] scores,
+    Py_ssize_t scales, int n_threads
+):
+    """The sum of largest size over a stretch of all, half, a quarter... of the rows from `start`.
+
+    A row of column j counts ``scores[j, k, bins[j, i]]``, or is skipped if that is NaN. Stretches
+    end at the last row, or a multiple of about an eighth of their length before it. Returns the
+    sums (d x k x scales) and the number of rows not skipped (d x k). O(d k N).
+    """
+    cdef Py_ssize_t j, k, d = bins.shape[0], n = bins.shape[1] - start
+    require(start >= 0 and n > 0 and 0 < scales < 32, "start must lie within the rows")
+    require(scores.shape[0] == d > 0 and scores.shape[2] == RANK_BINS + 1, "scores per bin")
+    n_threads = threads_for(4.0 * n * d * scores.shape[1], min(n_threads, d))
+    cdef double[:, ::1] running = np.empty((n_threads, n + 1))
+    result = np.empty((d, scores.shape[1], scales)), np.empty((d, scores.shape[1]), np.int32)
+    cdef double[:, :, ::1] sums = result[0]
+    cdef int32_t[:, ::1] counts = result[1]
+    for j in prange(d, nogil=True, num_threads=n_threads):
+        for k in range(scores.shape[1]):
+            scan_series(
+                &bins[j, start], n, &scores[j, k, 0], scales, &running[threadid(), 0],
+                &sums[j, k, 0], &counts[j, k]
+            )
     return result

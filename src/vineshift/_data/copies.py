@@ -38,7 +38,7 @@ def settle_copies(columns: Floats, weights: Floats | None) -> tuple[Longs, Float
         totals = totals / max(1, min(np.median(totals), totals.sum() / _FEWEST_ROWS))
     heavy = np.flatnonzero(totals >= 1.5)
     if len(heavy):
-        heavy = heavy[_common(columns.take(rows, 1), heavy)]
+        heavy = heavy[recur_by_chance(columns.take(rows, 1), heavy)]
     if not len(heavy):
         return rows, totals
     copies = np.ones(len(rows), np.int64)
@@ -53,7 +53,7 @@ def _sparse(columns: Floats) -> bool:
     return bool(np.log(distinct.clip(1)).sum() > np.log(5 * columns.shape[1]))
 
 
-def _common(columns: Floats, rows: Longs) -> Flags:
+def recur_by_chance(columns: Floats, rows: Longs) -> Flags:
     """Whether these rows, of a table of distinct rows, could well recur by chance."""
     n = columns.shape[1]
     twins = np.full(len(rows), float(n))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._runtime.checks import check_vector, check_weights
 from .._runtime.types import Floats, Longs
-from .schema import Schema, read_tables
+from .index import in_row_order
+from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes
+from .schema import Schema
+from .tables import Table, point_out_codes, read_beside, read_tables, with_codes_as_gaps
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,22 @@ class Rows:
         parts: list[Any] = [None if part is None else part[chosen] for part in vars(self).values()]
         return Rows(*parts)
 
+    def with_response(self) -> Floats:
+        """The inputs, and then the response if there is one."""
+        return self.X if self.y is None else np.column_stack([self.X, self.y])
+
+    def weighted(self) -> Rows:
+        """The rows that have some weight."""
+        return self if self.weights is None or self.weights.all() else self[self.weights > 0]
+
 
 @dataclass(frozen=True)
 class Domains:
     schema: Schema
     source: Rows
     target: Rows | None
+    response_name: str = "y"
+    classes: Classes | None = None  # if the response holds their codes
 
 
 def read_domains(
@@ -46,39 +59,84 @@ def read_domains(
     y_target: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    classes: bool = False,
+    keep_codes: bool = False,
+    names: tuple[str, str] = ("X", "y"),
 ) -> Domains:
     """Split by `sample_domain` (negative is target), or take `X_target` as the target.
 
-    `y` is numeric. With `X_target`, `sample_weight` and `groups` cover the rows of X and then
-    those of `X_target`; `sample_weight` may also cover X alone.
+    With `X_target`, `sample_weight` and `groups` cover the rows of X and then those of `X_target`;
+    `sample_weight` may also cover X alone. `y` is numeric unless it holds `classes`. Codes like
+    -999 become gaps unless `keep_codes`. `names` are what the caller calls `X` and `y`.
     """
     if y_target is not None and (X_target is None or y is None):
         raise ValueError("y_target needs X_target and y")
-    tables = read_tables({"X": X} | ({} if X_target is None else {"X_target": X_target}))
-    values = tables[0].values
-    n = len(values)
-    response = None if y is None else check_vector(y, "y", n)
-    domain = None if sample_domain is None else read_domain(sample_domain, n)
+    given = {names[0]: X} | ({} if X_target is None else {"X_target": X_target})
+    tables = _judge_codes(read_tables(given), keep_codes)
+    n, total = len(tables[0].values), sum(len(table.values) for table in tables)
+    domain = np.zeros(n, np.int64)
+    if sample_domain is not None:
+        domain = read_domain(in_row_order(sample_domain, "sample_domain", X), n)
+    if X_target is not None and (domain < 0).any():
+        raise ValueError("give target rows by X_target or by sample_domain, not by both")
+    domain = np.r_[domain, np.full(total - n, -1)]
+    response, found = None, None
+    if y is not None:
+        parts = {names[1]: in_row_order(y, names[1], X)}
+        if X_target is not None:
+            parts["y_target"] = _labels_of(X_target, y_target, total - n)
+        for (name, labels), table in zip(parts.items(), tables, strict=True):
+            _check_length(labels, name, len(table.values))
+        if classes:
+            found, response = read_classes(parts, domain < 0)
+        else:
+            response = np.concatenate(
+                [check_vector(labels, name) for name, labels in parts.items()]
+            )
+            if X_target is None:
+                response[masked_by_minus_one(response, domain < 0)] = np.nan
+            response = measured(response, name_of(y))
+    sample_weight = in_row_order(sample_weight, "sample_weight", *given.values())
+    if total > n and np.shape(sample_weight) == (n,):
+        sample_weight = np.r_[check_vector(sample_weight, "sample_weight"), np.ones(total - n)]
+    weights = check_weights(sample_weight, total)
+    codes = read_groups(in_row_order(groups, "groups", *given.values()), total)
+    everything = Rows(np.empty((total, 0)), response, weights, codes, domain)
     if X_target is not None:
-        if domain is not None and (domain < 0).any():
-            raise ValueError("give target rows by X_target or by sample_domain, not by both")
-        m = len(tables[1].values)
-        values = np.concatenate([values, tables[1].values])
-        domain = np.r_[np.zeros(n, np.int64) if domain is None else domain, np.full(m, -1)]
-        if response is not None:
-            labels = np.full(m, np.nan) if y_target is None else y_target
-            response = np.r_[response, check_vector(labels, "y_target", m)]
-        if np.shape(sample_weight) == (n,):
-            sample_weight = np.r_[check_vector(sample_weight, "sample_weight"), np.ones(m)]
-    weights = check_weights(sample_weight, len(values))
-    rows = Rows(values, response, weights, read_groups(groups, len(values)), domain)
-    if weights is not None and not weights.all():
-        rows = rows[weights > 0]
-    if rows.domain is None or (rows.domain >= 0).all():
-        return Domains(tables[0].schema, rows, None)
-    if (rows.domain < 0).all():
+        source = replace(everything[:n], X=tables[0].values).weighted()
+        target = replace(everything[n:], X=tables[1].values).weighted()
+    else:
+        source = replace(everything, X=tables[0].values)
+        target = source[domain < 0].weighted()
+        source = (source[domain >= 0] if (domain < 0).any() else source).weighted()
+    if not len(source):
         raise ValueError("sample_domain and sample_weight leave no source row (domain 0 and up)")
-    return Domains(tables[0].schema, rows[rows.domain >= 0], rows[rows.domain < 0])
+    return Domains(tables[0].schema, source, target if len(target) else None, name_of(y), found)
+
+
+def read_target(
+    known: Domains, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+) -> Domains:
+    """A source that was read before, beside a new target, which may bring levels of its own."""
+    source = known.source
+    tables = read_beside(Table(source.X, known.schema), X, "X_target")
+    tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
+    n, response = len(tables[1].values), None
+    if source.y is not None:
+        _check_length(labels := _labels_of(X, y, n), "y_target", n)
+        if known.classes is None:
+            both = np.r_[source.y, check_vector(labels, "y_target")]
+            response = measured(both, known.response_name)[len(source) :]
+        else:
+            response = read_classes({"y_target": labels}, np.ones(n, bool), known.classes)[1]
+    weights = check_weights(in_row_order(sample_weight, "sample_weight", X), n)
+    codes = read_groups(in_row_order(groups, "groups", X), n)
+    if codes is not None and source.groups is not None:
+        codes = codes + source.groups.max() + 1
+    target = Rows(tables[1].values, response, weights, codes, np.full(n, -1)).weighted()
+    return replace(
+        known, schema=tables[0].schema, source=replace(source, X=tables[0].values), target=target
+    )
 
 
 def read_groups(groups: Any, n_rows: int, name: str = "groups") -> Longs | None:
@@ -101,3 +159,20 @@ def read_domain(sample_domain: Any, n_rows: int) -> Longs:
     if np.asarray(sample_domain).dtype == bool or (domain != np.rint(domain)).any():
         raise ValueError("sample_domain must be whole numbers: 0 and up source, negative target")
     return np.clip(domain, -(2**53), 2**53).astype(np.int64)
+
+
+def _judge_codes(tables: list[Table], keep_codes: bool) -> list[Table]:
+    if not keep_codes:
+        return with_codes_as_gaps(tables)
+    point_out_codes(tables)
+    return tables
+
+
+def _labels_of(X_target: Any, y_target: Any, n: int) -> Any:
+    return np.full(n, np.nan) if y_target is None else in_row_order(y_target, "y_target", X_target)
+
+
+def _check_length(labels: Any, name: str, n: int) -> None:
+    shape = labels.shape if hasattr(labels, "shape") else np.asarray(labels, object).shape
+    if shape and shape[0] != n:
+        raise ValueError(f"{name} has {shape[0]} entries for {n} rows")

@@ -1,199 +1,147 @@
-"""What differs between pandas and Polars. Neither is imported unless the caller passed one."""
+"""Whole data frames of pandas, Polars and Arrow. narwhals brings any other kind to one of these."""
 
-import sys
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from .._runtime.checks import as_floats
 from .._runtime.types import Floats, Name
+from .columns import is_instance, plain
 
-_LABEL_TYPES = (str, bool, int, float)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A text or category column: a code per row (-1 where missing) into `levels`."""
-
-    codes: np.ndarray
-    levels: list[Any]
-    ordered: bool
+LIBRARIES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
 
 
 def library_of(X: Any) -> str:
     """The library that `X` is a data frame of, or "numpy" for anything else."""
-    for library in ("pandas", "polars"):
-        if library in sys.modules and isinstance(X, sys.modules[library].DataFrame):
-            return library
-    return "numpy"
+    if type(X) is np.ndarray:
+        return "numpy"
+    return next((name for name, kind in LIBRARIES.items() if is_instance(X, name, kind)), "numpy")
 
 
-def plain(label: Any) -> Any:
-    """A column name or level as a value that JSON can hold."""
-    label = label.item() if isinstance(label, np.generic) else label
-    return label if isinstance(label, _LABEL_TYPES) and label == label else str(label)
+def in_memory(X: Any, name: str) -> Any:
+    """`X` as a frame of one of `LIBRARIES`, or as an array: of numbers, or of objects if it has text."""
+    if library_of(X) != "numpy":
+        return X
+    if is_instance(X, "pyarrow", "RecordBatch"):
+        import pyarrow as pa
+
+        return pa.Table.from_batches([X])
+    if hasattr(X, "collect_schema") or hasattr(X, "columns"):
+        import narwhals as nw
+
+        frame = nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            return frame.collect().to_native()
+        if isinstance(frame, nw.DataFrame):
+            return frame.to_arrow()
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not np.ma.isMaskedArray(X):
+        return X
+    if isinstance(X, list | tuple | np.ndarray) and not np.ma.isMaskedArray(X):
+        array = np.array(X, object) if isinstance(X, np.ndarray) else _from_rows(X)
+        if array.ndim == 2 and array.dtype == object and np.asarray(X[:1]).dtype.kind not in "cmM":
+            return array
+    return as_floats(X, name)
+
+
+def _from_rows(rows: Sequence[Any]) -> np.ndarray:
+    try:
+        array = np.asarray(rows)
+    except ValueError:  # uneven rows, which `as_floats` will name
+        return np.empty(0)
+    return np.array(rows, object) if array.dtype.kind == "U" else array
 
 
 def column_names(frame: Any) -> tuple[Name, ...]:
-    labels = frame.columns if isinstance(frame.columns, list) else frame.columns.tolist()
-    return tuple(label if type(label) is str else plain(label) for label in labels)
+    library = library_of(frame)
+    if library == "pandas":
+        return tuple(name if type(name) is str else plain(name) for name in frame.columns.tolist())
+    return tuple(frame.columns if library == "polars" else frame.column_names)
 
 
-def all_numbers(frame: Any, library: str) -> Floats | None:
-    """The whole frame in one call, if no column needs more than a cast."""
-    if library == "polars":
-        simple = all(dtype.is_integer() or dtype.is_float() for dtype in set(frame.dtypes))
-    else:
-        simple = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes.values))
-    return frame.to_numpy().astype(np.float64, copy=False) if simple else None
-
-
-def raw_column(X: Any, library: str, position: int) -> np.ndarray:
+def column_types(table: Any) -> tuple[str, ...]:
+    """Names of the columns' types, from which `new_column` restores them."""
+    library = library_of(table)
     if library == "numpy":
-        return np.asarray(X)[:, position]
-    return (X.to_series(position) if library == "polars" else X.iloc[:, position]).to_numpy()
+        return (table.dtype.name,) * table.shape[1]
+    if library == "pyarrow":
+        import narwhals as nw
+
+        return tuple(map(str, nw.from_native(table).schema.dtypes()))
+    return tuple(map(str, table.dtypes))
 
 
-def read_column(frame: Any, library: str, position: int, label: str) -> Floats | Labels:
+def column(table: Any, position: int) -> Any:
+    library = library_of(table)
+    if library == "pandas":
+        return table.iloc[:, position]
+    return table.column(position) if library == "pyarrow" else table[:, position]
+
+
+def take_rows(table: Any, rows: slice) -> Any:
+    return table.iloc[rows] if library_of(table) == "pandas" else table[rows]
+
+
+def all_numbers(table: Any) -> Floats | None:
+    """The whole table in one call, if no column needs more than a cast."""
+    library = library_of(table)
+    if library == "numpy":
+        return None if table.dtype == object else as_floats(table, "X")
     if library == "polars":
-        cells = _read_polars(frame.to_series(position))
+        simple = all(dtype.is_integer() or dtype.is_float() for dtype in set(table.dtypes))
     else:
-        cells = _read_pandas(frame.iloc[:, position])
-    if cells is None:
-        raise ValueError(
-            f"{label} has type {list(frame.dtypes)[position]}, which is not numbers, booleans, "
-            "text or categories; convert it to one of these, or drop it"
-        )
-    return cells
+        kinds = set(table.dtypes.values) if library == "pandas" else {None}
+        simple = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in kinds)
+    return table.to_numpy().astype(np.float64, copy=False) if simple else None
 
 
-def _read_pandas(column: Any) -> Floats | Labels | None:
-    import pandas as pd
+def new_frame(library: str, names: Sequence[Name], columns: Floats | Sequence[Any]) -> Any:
+    """From a float64 matrix, or from what `new_column` made of each column."""
+    if library == "pandas":
+        import pandas as pd
 
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = [plain(level) for level in column.cat.categories]
-        return Labels(column.cat.codes.to_numpy(), levels, bool(column.cat.ordered))
-    holds = pd.api.types.infer_dtype(column, skipna=True)
-    numbers = ("floating", "integer", "integer-na", "mixed-integer-float", "decimal", "boolean")
-    if holds in numbers or column.isna().all():
-        return column.to_numpy(np.float64, na_value=np.nan)
-    if holds == "string":
-        codes, levels = pd.factorize(column)
-        return Labels(codes, list(levels), ordered=False)
-    return None
+        if isinstance(columns, np.ndarray):
+            return pd.DataFrame(columns, columns=list(names), copy=False)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)))
+    import narwhals as nw
 
-
-def _read_polars(column: Any) -> Floats | Labels | None:
-    import polars as pl
-
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return column.cast(pl.Float64).to_numpy()
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return None
-    ordered = column.dtype == pl.Enum
-    if not ordered:
-        column = column.cast(pl.String)
-        column = column.cast(pl.Enum(column.drop_nulls().unique()))
-    codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    return Labels(codes, column.dtype.categories.to_list(), ordered)
+    parts = columns.T if isinstance(columns, np.ndarray) else columns
+    return nw.from_dict(
+        dict(zip(map(str, names), parts, strict=True)), backend=import_module(library)
+    ).to_native()
 
 
-def build_frame(
-    library: str,
-    names: tuple[Name, ...],
-    dtypes: tuple[str, ...],
-    values: Floats,
-    labels: dict[int, Labels],
-) -> Any:
-    """A frame of `values` in the given types; `labels` replaces the text and category columns."""
+def with_columns(table: Any, new: Mapping[int, Any], order: Sequence[int] | None = None) -> Any:
+    """A copy with new columns at those positions, and then all of them in the given order.
+
+    A new column is a series of the table's library, or a float64 array with NaN for a gap.
+    """
+    library = library_of(table)
+    order = range(table.shape[1]) if order is None else order
+    if library == "numpy":
+        table = table.copy()
+        for position, cells in new.items():
+            table[:, position] = cells
+        return table[:, order]
+    if library == "pandas":
+        import pandas as pd
+
+        kept = [j for j in order if j not in new]
+        parts = [table.iloc[:, kept].set_axis(kept, axis=1), pd.DataFrame(dict(new), table.index)]
+        return pd.concat(parts, axis=1)[list(order)].set_axis(table.columns[list(order)], axis=1)
+    names = column_names(table)
+    columns = [_with_nulls(library, new[j]) if j in new else column(table, j) for j in order]
+    return new_frame(library, [names[j] for j in order], columns)
+
+
+def _with_nulls(library: str, cells: Any) -> Any:
+    if not isinstance(cells, np.ndarray):
+        return cells
     if library == "polars":
         import polars as pl
 
-        if set(dtypes) == {"Float64"}:
-            return pl.DataFrame(values, schema=[str(name) for name in names], orient="row")
-        series = (_polars_column(values[:, j], t, labels.get(j)) for j, t in enumerate(dtypes))
-        return pl.DataFrame(dict(zip(map(str, names), series, strict=True)))
-    import pandas as pd
+        return pl.Series(cells, nan_to_null=True)
+    import pyarrow as pa
 
-    if set(dtypes) == {"float64"}:
-        return pd.DataFrame(values, columns=list(names), copy=False)
-    arrays = (_pandas_column(values[:, j], t, labels.get(j)) for j, t in enumerate(dtypes))
-    return pd.DataFrame(dict(zip(names, arrays, strict=True)))
-
-
-def fill_gaps(frame: Any, library: str, replacements: dict[int, Floats | Labels]) -> Any:
-    """A copy of the frame whose gaps, in the columns at those positions, take the new values."""
-    frame = frame.clone() if library == "polars" else frame.copy()
-    for position, new in replacements.items():
-        cells = np.array(new.levels, object)[new.codes] if isinstance(new, Labels) else new
-        if library == "polars":
-            frame.replace_column(position, _fill_polars(frame.to_series(position), cells))
-        else:
-            frame.isetitem(position, _fill_pandas(frame.iloc[:, position], cells))
-    return frame
-
-
-def _fill_pandas(column: Any, cells: np.ndarray) -> Any:
-    import pandas as pd
-
-    gaps, kept = column.isna().to_numpy(), column.astype(object).to_numpy(copy=True)
-    dtype, new = column.dtype, cells[column.isna().to_numpy()].tolist()
-    if isinstance(dtype, pd.CategoricalDtype):
-        known = {plain(level): level for level in dtype.categories}
-        known |= {level: level for level in new if level not in known}
-        dtype, new = pd.CategoricalDtype(list(known.values()), dtype.ordered), map(known.get, new)
-    elif pd.api.types.infer_dtype(column) == "boolean":
-        new = map(bool, new)
-    elif gaps.all() or (dtype.kind in "iu" and (cells[gaps] % 1).any()):
-        dtype = None  # it says nothing of the values, or cannot hold them
-    kept[gaps] = list(new)
-    return pd.Series(kept.tolist(), column.index, dtype)
-
-
-def _fill_polars(column: Any, cells: np.ndarray) -> Any:
-    import polars as pl
-
-    column = column.fill_nan(None) if column.dtype.is_float() else column
-    new = pl.Series(column.name, cells.tolist())
-    if column.null_count() == len(column):
-        return new
-    fits = not column.dtype.is_integer() or not (cells % 1).any()
-    return column.fill_null(new.cast(column.dtype)) if fits else column.cast(float).fill_null(new)
-
-
-def cast_numbers(values: Floats, dtype: str) -> np.ndarray:
-    """`values` in a NumPy type, held to its range; unchanged if that type cannot hold them."""
-    name = dtype.lower().removesuffix("[pyarrow]").replace("boolean", "bool")
-    if name in ("float32", "float16"):
-        largest = float(np.finfo(name).max)
-        return np.clip(values, -largest, largest).astype(name)
-    if not name.startswith(("int", "uint", "bool")) or not (values == np.rint(values)).all():
-        return values
-    if name == "bool":
-        return values.astype(bool)
-    limits = np.iinfo(name)
-    return np.clip(values, limits.min, min(limits.max, 2**63 - 1024)).astype(name)
-
-
-def _pandas_column(values: Floats, dtype: str, labels: Labels | None) -> Any:
-    import pandas as pd
-
-    if labels is not None:
-        categories = pd.Categorical.from_codes(labels.codes, labels.levels, labels.ordered)
-        return categories if dtype == "category" else pd.Series(categories).astype(dtype)
-    numbers = cast_numbers(values, dtype)
-    nullable = dtype[0].isupper() or dtype == "boolean" or dtype.endswith("[pyarrow]")
-    fits = numbers is not values or dtype.lower().startswith(("float", "double"))
-    return pd.array(numbers, dtype=dtype) if nullable and fits else numbers
-
-
-def _polars_column(values: Floats, dtype: str, labels: Labels | None) -> Any:
-    import polars as pl
-
-    if labels is None:
-        return pl.Series(cast_numbers(values, dtype))
-    levels = pl.Series([*labels.levels, None], dtype=pl.String)
-    text = levels.gather(labels.codes % len(levels))
-    if labels.ordered:
-        return text.cast(pl.Enum(labels.levels))
-    return text.cast(pl.Categorical) if dtype.startswith("Categorical") else text
+    return pa.array(cells, from_pandas=True)

@@ -1,4 +1,4 @@
-"""An order for levels that have none, so that a copula can see their dependence."""
+"""Unordered levels as indicators, or in an order in which a copula can see their dependence."""
 
 from dataclasses import replace
 
@@ -12,6 +12,20 @@ from .schema import Schema
 _MOST_ROWS = 20_000
 _INDICATORS = 6  # commonest levels of another category column that serve as features
 _LEAST_ROWS = 5  # a rarer level's own rows would decide its place, and then vouch for it
+
+
+def commonest(codes: Floats, most: int, weights: Floats | None = None) -> Floats:
+    """The codes of up to `most` levels that occur, the commonest first."""
+    present = codes == codes
+    counts = np.bincount(
+        codes[present].astype(np.int64), None if weights is None else weights[present]
+    )
+    return np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))].astype(float)
+
+
+def indicators(codes: Floats, levels: Floats) -> Floats:
+    """One-hot rows: n x levels. A gap or another level has none set."""
+    return (codes[:, None] == levels).astype(float)
 
 
 def order_levels(values: Floats, schema: Schema, weights: Floats | None) -> tuple[Floats, Schema]:
@@ -44,7 +58,9 @@ def with_ordered_levels(domains: Domains) -> Domains:
     values, schema = order_levels(np.concatenate([s.X for s in sides]), domains.schema, weights)
     n = len(domains.source)
     target = None if domains.target is None else replace(domains.target, X=values[n:])
-    return Domains(schema, replace(domains.source, X=values[:n]), target)
+    return replace(
+        domains, schema=schema, source=replace(domains.source, X=values[:n]), target=target
+    )
 
 
 def _features(sample: Floats, schema: Schema, weights: Floats) -> tuple[np.ndarray, Floats]:
@@ -56,10 +72,7 @@ def _features(sample: Floats, schema: Schema, weights: Floats) -> tuple[np.ndarr
             continue
         raw = [x[present]]
         if category and not category.ordered:
-            counts = np.bincount(x[present].astype(int), weights[present])
-            raw = [
-                x[present] == level for level in np.argsort(-counts, kind="stable")[:_INDICATORS]
-            ]
+            raw = list(indicators(x[present], commonest(x, _INDICATORS, weights)).T)
         for feature in raw:
             centred = feature - np.average(feature, weights=weights[present])
             spread = np.average(np.abs(centred), weights=weights[present]) or 1.0

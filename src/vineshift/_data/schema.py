@@ -1,10 +1,8 @@
-"""Users' arrays and data frames as float64 matrices, and back."""
+"""What a table's columns mean, and so how later tables become float64 matrices and back."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -12,38 +10,61 @@ from typing import Any
 import numpy as np
 
 from .._io.records import Record, expect
-from .._runtime.checks import as_floats, check_range, within_range
-from .._runtime.limits import MAX_COLUMNS, MAX_LEVELS
+from .._runtime.batching import batches
+from .._runtime.checks import listing
 from .._runtime.types import Floats, Name
 from . import frames
-from .frames import Labels
+from .cells import Cells, names_of
+from .codes import without_codes
+from .columns import Labels, Level, cast_numbers, new_column, plain, with_cells
+from .text import as_number
 
 UNSEEN = -1.0  # the code of a level that the schema does not know
 _CELLS_PER_BLOCK = 2**21
-_EXACT_WHOLE = 2.0**53
 
 
 class Category(Record, tag="category"):
     """The levels of a text or category column. A cell holds its level's position."""
 
     column: int
-    levels: tuple[str | bool | int | float, ...]
+    levels: tuple[Level, ...]
     ordered: bool
+
+    def position(self, level: Any) -> int | None:
+        """Of this level, or else of one that spells the same number: 2, 2.0 and "2" are one."""
+        if level in self._positions:
+            return self._positions[level]
+        return self._by_number.get(_number_key(level))
+
+    def encode(self, cells: Labels, unseen: float) -> Floats:
+        positions = (self.position(level) for level in cells.levels)
+        return cells.take([unseen if position is None else position for position in positions])
+
+    def decode(self, values: Floats) -> Labels:
+        codes = np.nan_to_num(values, nan=-1).astype(np.int64)
+        return Labels(codes, list(self.levels), self.ordered)
+
+    @property
+    def has_numbers(self) -> bool:
+        return bool(self._by_number)
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {level: position for position, level in enumerate(self.levels)}
 
-    def encode(self, cells: Floats | Labels, unseen: float) -> Floats:
-        if not isinstance(cells, Labels):
-            numbers, codes = np.unique(cells, return_inverse=True)
-            cells = Labels(np.where(np.isnan(cells), -1, codes), numbers.tolist(), False)
-        positions = [self._positions.get(level, unseen) for level in cells.levels]
-        return np.array([*positions, np.nan])[cells.codes]
+    @cached_property
+    def _by_number(self) -> dict[Any, int]:
+        keys = [(_number_key(level), position) for position, level in enumerate(self.levels)]
+        return {key: position for key, position in reversed(keys) if key is not None}
 
-    def decode(self, values: Floats) -> Labels:
-        codes = np.nan_to_num(values, nan=-1).astype(np.int64)
-        return Labels(codes, list(self.levels), self.ordered)
+
+def _number_key(level: Any) -> Any:
+    if isinstance(level, str) and level.isascii() and level.isdecimal():
+        return int(level)
+    number = as_number(level)
+    if number is None or not abs(number) < 1e30:
+        return None
+    return level if isinstance(level, int) else number if number % 1 == 0 else np.float32(number)
 
 
 class Schema(Record, tag="schema"):
@@ -53,19 +74,45 @@ class Schema(Record, tag="schema"):
     names: tuple[Name, ...]
     dtypes: tuple[str, ...]
     categories: tuple[Category, ...] = ()
+    ignored: tuple[tuple[int, Name], ...] = ()  # identifiers: where each stood, and its name
+    empty: tuple[int, ...] = ()  # columns that had no value, and so no type
+    ordinary: Floats | None = None  # 2 x d: outside this range, a code like -999 is a gap
 
     def check(self) -> None:
-        expect(self.library in ("numpy", "pandas", "polars"), "kind of table")
-        expect(0 < len(set(self.names)) == len(self.names) == len(self.dtypes), "column names")
-        expect([0 <= c.column < len(self.names) for c in self.categories], "category columns")
+        d = len(self.names)
+        expect(self.library in ("numpy", *frames.LIBRARIES), "kind of table")
+        expect(0 < len(set(self.names)) == d == len(self.dtypes), "column names")
+        expect([0 <= j < d for j in (*self.category_of, *self.empty)], "category columns")
+        expect(self.ordinary is None or self.ordinary.shape == (2, d), "ranges")
 
     @classmethod
     def of_array(cls, n_columns: int, dtype: str = "float64") -> Schema:
         return cls("numpy", tuple(range(n_columns)), (dtype,) * n_columns)
 
+    def with_response(self, name: Name) -> Schema:
+        """With one more column of numbers."""
+        names, dtypes = (*self.names, name), (*self.dtypes, "float64")
+        return self.replace(names=names, dtypes=dtypes, ignored=(), ordinary=None)
+
+    def unused_name(self, name: str) -> str:
+        return self.unused_name(name + "_") if name in self.all_names else name
+
+    @cached_property
+    def all_names(self) -> tuple[Name, ...]:
+        """The columns as they were given, with the ignored ones."""
+        names = list(self.names)
+        for position, name in self.ignored:
+            names.insert(position, name)
+        return tuple(names)
+
     @cached_property
     def category_of(self) -> dict[int, Category]:
         return {category.column: category for category in self.categories}
+
+    @cached_property
+    def nominal(self) -> list[int]:
+        """The columns whose levels have no order."""
+        return [category.column for category in self.categories if not category.ordered]
 
     @cached_property
     def _positions(self) -> dict[Name, int]:
@@ -73,20 +120,76 @@ class Schema(Record, tag="schema"):
 
     def position(self, column: Any, argument: str) -> int:
         """The position of a column that the user gave by name, or failing that by position."""
-        if (name := frames.plain(column)) in self._positions:
+        name = plain(column)
+        if name not in self._positions and isinstance(column, Integral):
+            name = self.all_names[int(column)] if 0 <= int(column) < len(self.all_names) else name
+        if name in self._positions:
             return self._positions[name]
-        if isinstance(column, Integral) and 0 <= int(column) < len(self.names):
-            return int(column)
         raise ValueError(f"{argument} names {column!r}, not one of {listing(self.names)}")
+
+    def locate(self, table: Any, argument: str, owner: str) -> Sequence[int] | None:
+        """Where each column stands in `table`: by name if both have names, else by position.
+
+        None if they stand as here. The table may have the ignored columns, or lack them.
+        """
+        names = names_of(table, argument)
+        if "numpy" in (self.library, frames.library_of(table)):
+            if len(names) == len(self.names):
+                return None
+            if len(names) == len(self.all_names):
+                return [j for j, name in enumerate(self.all_names) if name in self._positions]
+            raise ValueError(
+                f"{argument} has {len(names)} features, but {owner} is expecting "
+                f"{len(self.all_names)} features as input"
+            )
+        if names == self.names:
+            return None
+        # Polars and Arrow make text of names that pandas holds as numbers.
+        found = {str(name): j for j, name in enumerate(names)} | {n: j for j, n in enumerate(names)}
+        known = {*self.all_names, *map(str, self.all_names)}
+        if absent := [name for name in self.names if not {name, str(name)} & found.keys()]:
+            raise ValueError(f"{argument} lacks columns that {owner} has: {listing(absent)}")
+        if extra := [name for name in names if not {name, str(name)} & known]:
+            raise ValueError(f"{argument} has columns that {owner} lacks: {listing(extra)}")
+        return [found[name if name in found else str(name)] for name in self.names]
+
+    def fitted_order(self, table: Any) -> list[int] | None:
+        """The positions in `table` that put its columns as they were given, if names decide."""
+        if "numpy" in (self.library, frames.library_of(table)):
+            return None
+        place = {str(name): k for k, name in enumerate(self.all_names)}
+        names = frames.column_names(table)
+        return sorted(range(len(names)), key=lambda j: place[str(names[j])])
+
+    def cells(self, X: Any, argument: str, owner: str) -> Cells:
+        table = frames.in_memory(X, argument)
+        return Cells.read(table, argument, self.locate(table, argument, owner))
 
     def encode(
         self, X: Any, name: str = "X", owner: str = "the model", unseen: float = np.nan
     ) -> Floats:
         """`X` as n x d float64 in this schema's order, in any memory layout. Never write to it.
 
-        Frames are matched by name. A level that the schema does not know becomes `unseen`.
+        A level that the schema does not know becomes `unseen`.
         """
-        return self._encode(_Cells.read(X, name).aligned(self, owner), unseen)
+        return self.without_codes(self.encode_cells(self.cells(X, name, owner), unseen))
+
+    def encode_cells(self, cells: Cells, unseen: float = np.nan) -> Floats:
+        if not (self.categories or cells.labels):
+            return cells.numbers
+        values = np.array(cells.numbers, order="F")
+        for j in cells.labels.keys() - self.category_of.keys() - set(self.empty):
+            values[:, j] = cells.as_numbers(j)
+        for j, category in self.category_of.items():
+            if j not in cells.labels and not category.has_numbers and cells.has_values(j):
+                raise ValueError(
+                    f"column {self.names[j]!r} holds numbers in {cells.argument} but text elsewhere"
+                )
+            values[:, j] = category.encode(cells.as_labels(j), unseen)
+        return values
+
+    def without_codes(self, values: Floats) -> Floats:
+        return values if self.ordinary is None else without_codes(values, self.ordinary, self.names)
 
     def map_blocks(
         self,
@@ -96,193 +199,46 @@ class Schema(Record, tag="schema"):
         unseen: float = np.nan,
     ) -> np.ndarray:
         """`function` of the encoded rows, in blocks, so memory stays flat and Ctrl-C is heard."""
-        size = max(256, _CELLS_PER_BLOCK // len(self.names))
-        library = frames.library_of(X)
-        if library == "numpy" and not isinstance(X, np.ndarray):
-            X = as_floats(X, "X")
-        if len(X.shape) != 2 or len(X) <= size:
-            return function(self.encode(X, "X", owner, unseen))
-        rows = X.iloc if library == "pandas" else X
-        for start in range(0, len(X), size):
-            block = function(self.encode(rows[start : start + size], "X", owner, unseen))
-            if start == 0:
-                result = np.empty((len(X), *block.shape[1:]), block.dtype)
-            result[start : start + size] = block
+        size, table = max(256, _CELLS_PER_BLOCK // len(self.names)), frames.in_memory(X, "X")
+        if len(table.shape) != 2 or len(table) <= size:
+            return function(self.encode(table, "X", owner, unseen))
+        for rows in batches(len(table), size):
+            block = function(self.encode(frames.take_rows(table, rows), "X", owner, unseen))
+            if not rows.start:
+                result = np.empty((len(table), *block.shape[1:]), block.dtype)
+            result[rows] = block
         return result
 
     def decode(self, values: Floats) -> Any:
         """Encoded rows in the container, names and types that the user's table had."""
+        if self.library == "numpy" and not self.categories:
+            return cast_numbers(values, self.dtypes[0])
         if self.library == "numpy":
-            return frames.cast_numbers(values, self.dtypes[0])
-        labels = {j: category.decode(values[:, j]) for j, category in self.category_of.items()}
-        return frames.build_frame(self.library, self.names, self.dtypes, values, labels)
+            return np.column_stack([self._objects(values, j) for j in range(len(self.names))])
+        if not self.categories and {dtype.lower() for dtype in self.dtypes} == {"float64"}:
+            return frames.new_frame(self.library, self.names, values)
+        columns = [
+            new_column(self.library, self._decoded(values, j), dtype)
+            for j, dtype in enumerate(self.dtypes)
+        ]
+        return frames.new_frame(self.library, self.names, columns)
 
-    def fill(self, X: Any, gappy: Floats, filled: Floats) -> Any:
-        """A copy of `X`, which encodes as `gappy`, with only its gaps taken from `filled`."""
-        library = frames.library_of(X)
-        if library == "numpy":
-            return filled.astype(X.dtype) if getattr(X, "dtype", None) == np.float32 else filled
-        names, replacements = frames.column_names(X), {}
-        for j in np.flatnonzero(np.isnan(gappy).any(axis=0)).tolist():
-            position = j if self.library == "numpy" else names.index(self.names[j])
-            category = self.category_of.get(j)
-            replacements[position] = category.decode(filled[:, j]) if category else filled[:, j]
-        return frames.fill_gaps(X, library, replacements)
+    def fill(self, X: Any, incomplete: Floats, filled: Floats) -> Any:
+        """A copy of `X`, which encodes as `incomplete`, with only its gaps taken from `filled`."""
+        table = frames.in_memory(X, "X")
+        positions = self.locate(table, "X", "the model") or range(len(self.names))
+        is_array, gaps, new = isinstance(table, np.ndarray), np.isnan(incomplete), {}
+        for j in np.flatnonzero(gaps.any(axis=0)).tolist():
+            column, cells = frames.column(table, positions[j]), self._objects(filled, j)
+            if is_array:
+                new[positions[j]] = np.where(gaps[:, j], cells, column)
+            else:
+                new[positions[j]] = with_cells(column, gaps[:, j], cells[gaps[:, j]])
+        return frames.with_columns(table, new)
 
-    def _encode(self, cells: _Cells, unseen: float) -> Floats:
-        if cells.library == "numpy" or not (self.categories or cells.labels):
-            return cells.numbers
-        values = np.array(cells.numbers, order="F")
-        for j, labels in cells.labels.items():
-            if j not in self.category_of and (labels.codes >= 0).any():
-                raise ValueError(
-                    f"column {self.names[j]!r} holds text in {cells.name} but numbers elsewhere"
-                )
-        for j, category in self.category_of.items():
-            column = cells.labels.get(j, cells.numbers[:, j])
-            textual = any(isinstance(level, str) for level in category.levels)
-            if textual and not isinstance(column, Labels) and not np.isnan(column).all():
-                raise ValueError(
-                    f"column {self.names[j]!r} holds numbers in {cells.name} but text elsewhere"
-                )
-            values[:, j] = category.encode(column, unseen)
-        return values
+    def _decoded(self, values: Floats, j: int) -> Floats | Labels:
+        return self.category_of[j].decode(values[:, j]) if j in self.category_of else values[:, j]
 
-
-@dataclass(frozen=True)
-class Table:
-    """`values` is n x d float64 in any layout, with NaN for a gap. Never write to it."""
-
-    values: Floats
-    schema: Schema
-
-
-def read_table(X: Any, name: str = "X") -> Table:
-    return read_tables({name: X})[0]
-
-
-def read_tables(inputs: Mapping[str, Any]) -> list[Table]:
-    """Tables under one schema: the first one's columns, with the levels seen in any of them."""
-    first, *others = (_Cells.read(X, name) for name, X in inputs.items())
-    schema = Schema(first.library, first.names, first.dtypes())
-    tables = [first, *(cells.aligned(schema, first.name) for cells in others)]
-    categories = tuple(_find_levels(j, first.names[j], tables) for j in sorted(first.labels))
-    schema = schema.replace(categories=categories)
-    return [Table(schema._encode(cells, np.nan), schema) for cells in tables]
-
-
-def listing(names: Iterable[Any], most: int = 8) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
-
-
-def _find_levels(column: int, name: Name, tables: list[_Cells]) -> Category:
-    found = [cells.labels[column] for cells in tables if column in cells.labels]
-    levels = list(dict.fromkeys(level for labels in found for level in labels.levels))
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"column {name!r} has {len(levels)} levels, more than the limit of {MAX_LEVELS}; "
-            "drop it if it is an identifier, convert it if it holds numbers, or merge rare levels"
-        )
-    if not found[0].ordered:
-        levels.sort(key=lambda level: (isinstance(level, str), level))
-    return Category(column, tuple(levels), found[0].ordered)
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """One input before its text is coded: `numbers` is NaN in the columns of `labels`."""
-
-    name: str
-    original: Any
-    library: str
-    names: tuple[Name, ...]
-    numbers: Floats
-    labels: dict[int, Labels]
-
-    @classmethod
-    def read(cls, X: Any, name: str) -> _Cells:
-        library = frames.library_of(X)
-        labels: dict[int, Labels] = {}
-        if library == "numpy":
-            numbers = as_floats(X, name)
-            _check_shape(numbers.shape, name)
-            names: tuple[Name, ...] = ()
-        else:
-            _check_shape(X.shape, name)
-            names = frames.column_names(X)
-            if len(set(names)) < len(names):
-                repeated = (label for label, count in Counter(names).items() if count > 1)
-                raise ValueError(f"{name} has more than one column named {listing(repeated)}")
-            numbers = _read_frame(X, library, names, name, labels)
-        names = names or tuple(range(numbers.shape[1]))
-        if not within_range(numbers, _EXACT_WHOLE):
-            for j, column in enumerate(numbers.T):
-                label = f"column {names[j]!r} of {name}"
-                if not within_range(check_range(column, label), _EXACT_WHOLE):
-                    _check_rounding(frames.raw_column(X, library, j), column, label)
-        return cls(name, X, library, names, numbers, labels)
-
-    def dtypes(self) -> tuple[str, ...]:
-        if self.library != "numpy":
-            return tuple(map(str, self.original.dtypes))
-        dtype = self.original.dtype if isinstance(self.original, np.ndarray) else np.dtype(float)
-        return (dtype.name if dtype.kind in "biuf" else "float64",) * len(self.names)
-
-    def aligned(self, schema: Schema, owner: str) -> _Cells:
-        """These cells in the schema's order: by name if both have names, else by position."""
-        if "numpy" in (self.library, schema.library) or self.names == schema.names:
-            if len(self.names) != len(schema.names):
-                raise ValueError(
-                    f"{self.name} has {len(self.names)} features, but {owner} is expecting "
-                    f"{len(schema.names)} features as input"
-                )
-            return self
-        found = {label: position for position, label in enumerate(self.names)}
-        if absent := [label for label in schema.names if label not in found]:
-            raise ValueError(f"{self.name} lacks columns that {owner} has: {listing(absent)}")
-        if extra := [label for label in self.names if label not in schema._positions]:
-            raise ValueError(f"{self.name} has columns that {owner} lacks: {listing(extra)}")
-        order = [found[label] for label in schema.names]
-        labels = {new: self.labels[old] for new, old in enumerate(order) if old in self.labels}
-        numbers = self.numbers[:, order]
-        return _Cells(self.name, self.original, self.library, schema.names, numbers, labels)
-
-
-def _read_frame(
-    X: Any, library: str, names: tuple[Name, ...], name: str, labels: dict[int, Labels]
-) -> Floats:
-    if (numbers := frames.all_numbers(X, library)) is not None:
-        return numbers
-    numbers = np.full(X.shape, np.nan, order="F")
-    for j, label in enumerate(names):
-        cells = frames.read_column(X, library, j, f"column {label!r} of {name}")
-        if isinstance(cells, Labels):
-            labels[j] = cells
-        else:
-            numbers[:, j] = cells
-    return numbers
-
-
-def _check_rounding(original: np.ndarray, column: Floats, label: str) -> None:
-    if original.dtype.kind in "iu" and len(np.unique(original)) > len(np.unique(column)):
-        raise ValueError(
-            f"{label} has whole numbers too large for floating point to tell apart; "
-            "subtract an offset, or drop it if it is an identifier"
-        )
-
-
-def _check_shape(shape: tuple[int, ...], name: str) -> None:
-    if len(shape) != 2:
-        raise ValueError(
-            f"{name} must be a table of rows by columns; got shape {shape}. Reshape your data "
-            "with .reshape(-1, 1) for one column or .reshape(1, -1) for one row"
-        )
-    if 0 in shape:
-        unit = "feature(s)" if shape[0] else "sample(s)"
-        raise ValueError(f"{name} has 0 {unit} (shape={shape}) while a minimum of 1 is required.")
-    if shape[1] > MAX_COLUMNS:
-        raise ValueError(
-            f"{name} has {shape[1]} columns, more than the limit of {MAX_COLUMNS}; "
-            "check that rows are observations, or select or compress columns first"
-        )
+    def _objects(self, values: Floats, j: int) -> np.ndarray:
+        cells = self._decoded(values, j)
+        return cells.take(cells.levels, None) if isinstance(cells, Labels) else cells

@@ -17,6 +17,14 @@ from .records import Record
 _SCALARS = (bool, int, str, type(None))
 
 
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """A record as a file holds it: not yet checked, and perhaps of an older format."""
+
+    tag: str
+    fields: dict[str, Any]
+
+
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     """`value` as JSON. Its arrays are appended to `arrays`, and named by position."""
     if isinstance(value, np.generic):
@@ -39,7 +47,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 
 def decode(node: Any, read_array: Callable[[int], np.ndarray]) -> Any:
-    """The inverse of `encode`. Only registered records are built, and each checks itself."""
+    """The inverse of `encode`, with a `Node` for each record."""
     match node:
         case list():
             return tuple(decode(item, read_array) for item in node)
@@ -49,14 +57,27 @@ def decode(node: Any, read_array: Callable[[int], np.ndarray]) -> Any:
             return read_array(index)
         case {"dict": dict(items)}:
             return {key: decode(item, read_array) for key, item in items.items()}
-        case {"record": str(tag), "fields": dict(fields)} if tag in Record.registry:
-            return _build(tag, {name: decode(item, read_array) for name, item in fields.items()})
+        case {"record": str(tag), "fields": dict(fields)}:
+            return Node(tag, {name: decode(item, read_array) for name, item in fields.items()})
         case dict():
             raise ValueError("it holds an object of unknown kind")
     return node
 
 
-def _build(tag: str, fields: dict[str, Any]) -> Record:
+def rewrite(value: Any, function: Callable[[Node], Any]) -> Any:
+    """`value` with `function` of each of its nodes in that node's place, innermost first."""
+    if isinstance(value, Node):
+        return function(Node(value.tag, rewrite(value.fields, function)))
+    if isinstance(value, dict):
+        return {key: rewrite(item, function) for key, item in value.items()}
+    return tuple(rewrite(item, function) for item in value) if type(value) is tuple else value
+
+
+def build(node: Node) -> Record:
+    """Only registered records are built, and each checks itself."""
+    tag, fields = node.tag, node.fields
+    if tag not in Record.registry:
+        raise ValueError("it holds an object of unknown kind")
     kind = Record.registry[tag]
     annotations = _annotations(tag)
     if fields.keys() != annotations.keys():

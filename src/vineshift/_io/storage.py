@@ -14,15 +14,17 @@ import numpy as np
 
 from .._runtime.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
 from .atomic import replacing
-from .codec import decode, encode
+from .codec import build, decode, encode, rewrite
+from .migrations import migrated
 from .records import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "model.json"
 _ESTIMATORS = ("VineAligner", "VineClassifier", "VineDensity", "VineRegressor")
 # What a file that is not as `save` wrote it can make zipfile, json, NumPy or a check raise.
 _DAMAGE = (
     ArithmeticError,
+    AttributeError,
     EOFError,
     LookupError,
     OSError,
@@ -97,10 +99,10 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
     index = json.loads(archive.read(_INDEX))
     if not isinstance(index, dict) or index.get("format") != "vineshift":
         raise ValueError("it is not a vineshift file")
-    if index["version"] != FORMAT_VERSION:
+    if index["version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"it has format version {index['version']!r} and this vineshift reads version "
-            f"{FORMAT_VERSION}; upgrade vineshift"
+            f"it has format version {index['version']!r} and this vineshift reads up to "
+            f"version {FORMAT_VERSION}; upgrade vineshift"
         )
     name = index["estimator"]
     if name is not None and name not in _ESTIMATORS:
@@ -109,6 +111,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
     estimator = name and getattr(import_module("vineshift"), name)
     unread = {member.filename: member for member in members}
     state = decode(index["state"], lambda number: _read_array(archive, unread.pop(f"{number}.npy")))
+    state = rewrite(migrated(state, int(index["version"])), build)
     if estimator:
         return estimator._restore(state)
     if not isinstance(state, Record):

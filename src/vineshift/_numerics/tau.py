@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._data.schema import read_table
+from .._data.tables import read_table
 from .._runtime.batching import batches, systematic_sample
 from .._runtime.threads import row_orders, take_rows, thread_count
 from .._runtime.types import Floats, Ints

@@ -1,6 +1,6 @@
 """Checks of single arguments. Each error names the argument."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +10,11 @@ from .. import _kernels
 from .limits import MAX_MAGNITUDE
 from .threads import thread_count
 from .types import Floats, Seed
+
+
+def listing(names: Iterable[Any], most: int = 8) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 
 def check_option(value: Any, name: str, options: Collection[str]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.domains import Domains, Rows
 from .._recipe import Recipe
+from .._rows.folds import make_folds
 from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import HIGH_SCALE, LOW_SCALE, MarginBank
 from ..margins.training import Training, prepare
@@ -53,9 +54,11 @@ def adapt_vine(
         domains, source_weights = weigh_sources(domains)
     assert domains.target is not None
     tests = ShiftTests(domains, alpha)
-    schema, (source, target) = domains.schema, map(_values, (domains.source, domains.target))
-    if domains.source.y is not None:
-        schema = schema.replace(names=tests.names, dtypes=(*schema.dtypes, "float64"))
+    schema, source, target = (
+        tests.schema,
+        domains.source.with_response(),
+        domains.target.with_response(),
+    )
     training = prepare(
         np.concatenate([source, target]),
         schema,
@@ -87,10 +90,6 @@ def adapt_vine(
     return Adapted(vine, report, policy.source_bank, source_weights)
 
 
-def _values(rows: Rows) -> Floats:
-    return rows.X if rows.y is None else np.column_stack([rows.X, rows.y])
-
-
 def _weights(*sides: Rows) -> Floats | None:
     if all(rows.weights is None for rows in sides):
         return None
@@ -115,10 +114,8 @@ def _test_source_vine(
 
 def _folds(target: Rows, report: ShiftReport) -> Longs:
     """Cross-validation folds that keep dependent rows together."""
-    if target.groups is not None and np.ptp(target.groups):
-        return np.unique(target.groups, return_inverse=True)[1] % FOLDS
-    length = max(1, min(int(np.median(report.block_lengths)), len(target) // FOLDS))
-    return np.arange(len(target)) // length % FOLDS
+    length = min(int(np.median(report.block_lengths)), len(target) // FOLDS)
+    return make_folds(len(target), FOLDS, target.groups, length)
 
 
 def _reusable(source: Vine | None, training: Training) -> dict[int, MarginBank]:

@@ -13,8 +13,8 @@ from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._recipe import Recipe
 from .._runtime.threads import thread_count
-from .._runtime.types import Floats, Longs
-from ..margins.bank import MarginBank
+from .._runtime.types import Flags, Floats, Longs
+from ..margins.bank import LOW_SCALE, STEP, MarginBank
 from ..margins.training import prepare
 from ..shift.report import ShiftReport
 from ..vine.fitting import Policy, Tree, fit_trees
@@ -38,12 +38,14 @@ class Alignment(Record, tag="alignment"):
     reach: float = 0.0
     source_trees: tuple[Tree, ...] = ()
     target_trees: tuple[Tree, ...] = ()
+    clamped: Flags | None = None  # columns that stop at `reach` instead
 
     def check(self) -> None:
         count = self.columns.size
         expect(self.columns.ndim == 1 and 0 <= self.reach < 10, "alignment")
         expect((self.columns >= 0) & (self.columns < len(self.schema.names)), "aligned columns")
         expect([len(bank or ()) == count for bank in (self.source, self.target)], "margins")
+        expect(self.clamped is None or self.clamped.shape == (count,), "aligned columns")
         expect(len(self.source_trees) == len(self.target_trees), "trees")
         for trees in (self.source_trees, self.target_trees):
             check_structure([tree.links for tree in trees], max(count, 1))
@@ -59,7 +61,9 @@ class Alignment(Record, tag="alignment"):
             complete = ~np.isnan(scores).any(0)
             scores[:, complete] = self._recouple(np.ascontiguousarray(scores[:, complete]))
         beyond = (x - held) * np.where(x < held, slopes[0], slopes[1])
-        return self.source.values(np.nan_to_num(scores)) + beyond
+        whole, floor = self._whole_numbers
+        beyond[:, whole] = np.rint(beyond[:, whole])
+        return np.maximum(self.source.values(np.nan_to_num(scores)) + beyond, floor)
 
     def _recouple(self, scores: Floats) -> Floats:
         source, target = self._programs
@@ -81,9 +85,22 @@ class Alignment(Record, tag="alignment"):
         before, after = self.target.values(grid), self.source.values(grid)
         run, rise = np.diff(before, axis=0), np.diff(after, axis=0)
         slopes = (rise / np.where(run > 1e-100 * rise, run, np.inf)).clip(max=1e100)
-        # A discrete column stays on the source's values.
-        slopes[:, self.source.widest > 0] = 0
-        return before[::2], slopes
+        starts = before[::2].copy()
+        # The values that a discrete column has taken all map to values of the source's.
+        discrete = self.target.is_discrete
+        starts[:, discrete] = self.target.extremes[:, discrete]
+        if self.clamped is not None:
+            starts[:, self.clamped], slopes[:, self.clamped] = before[::2, self.clamped], 0
+        return starts, slopes
+
+    @cached_property
+    def _whole_numbers(self) -> tuple[Flags, Floats]:
+        """Which columns the source holds as whole numbers, and 0 or -inf: counts stay counts."""
+        assert self.source is not None
+        extremes = self.source.extremes
+        whole = (self.source.ends[:, STEP] > 0) | self.source.is_discrete & ~(extremes % 1).any(0)
+        closed = self.source.ends[:, LOW_SCALE] < 0
+        return whole, np.where(whole & closed & (extremes[0] >= -0.5), 0, -np.inf)
 
 
 def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: float) -> Alignment:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._data.domains import Domains, Rows, read_domains
+from .._data.domains import Domains, Rows
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._runtime.batching import systematic_sample
-from .._runtime.checks import check_weights
+from .._runtime.checks import within_range
 from .._runtime.progress import steps
 from .._runtime.types import Floats, Longs
 from ..shift.detect import ShiftTests
@@ -50,29 +50,30 @@ def weigh_sources(domains: Domains) -> tuple[Domains, dict[int, float]]:
     return weighted, dict(zip(labels.tolist(), weights.tolist(), strict=True))
 
 
-class SourceRows(Record, tag="source-sample"):
+class SourceRows(Record, tag="source-rows"):
     """An evenly spread sample of the source's rows, which bounds what adapting costs."""
 
     schema: Schema
-    values: Floats
-    weights: Floats
-    domain: Longs
+    X: Floats
+    y: Floats | None
+    weights: Floats | None
+    groups: Longs | None
+    domain: Longs | None
 
     def check(self) -> None:
-        n = len(self.values)
-        expect(n and self.values.shape == (n, len(self.schema.names)), "source rows")
-        expect(self.weights.shape == self.domain.shape == (n,), "source rows")
+        n = len(self.X)
+        expect(n and self.X.shape == (n, len(self.schema.names)), "source rows")
+        parts = self.y, self.weights, self.groups, self.domain
+        expect([part is None or part.shape == (n,) for part in parts], "source rows")
+        expect(within_range(self.X) and (self.y is None or within_range(self.y)), "source rows")
         for j, category in self.schema.category_of.items():
-            codes = self.values[:, j]
+            codes = self.X[:, j]
             expect(~((codes < 0) | (codes > len(category.levels) - 1)), "source levels")
 
     @classmethod
-    def of(cls, schema: Schema, rows: Rows) -> SourceRows:
-        most = max(_KEPT_ROWS, _KEPT_CELLS // len(schema.names))
-        kept = rows[systematic_sample(len(rows), most)]
-        weights = np.ones(len(kept)) if kept.weights is None else kept.weights
-        domain = np.zeros(len(kept), np.int64) if kept.domain is None else kept.domain
-        return cls(schema, np.ascontiguousarray(kept.X), weights, domain)
+    def of(cls, schema: Schema, rows: Rows, most: int | None = None) -> SourceRows:
+        most = most or max(_KEPT_ROWS, _KEPT_CELLS // len(schema.names))
+        return cls(schema, **vars(rows[systematic_sample(len(rows), most)]))
 
     @classmethod
     def required(cls, kept: Any) -> SourceRows:
@@ -80,13 +81,11 @@ class SourceRows(Record, tag="source-sample"):
             raise ValueError("adapt needs the source's rows: save the model with keep_source=True")
         return kept
 
-    def against(self, X_target: Any, sample_weight: Any = None) -> Domains:
-        """These rows as the source of a new target, which may bring levels of its own."""
-        source = self.values if self.schema.library == "numpy" else self.schema.decode(self.values)
-        weights = self.weights if np.any(self.weights != 1) else None
-        if sample_weight is not None:
-            weights = np.r_[self.weights, check_weights(sample_weight, len(X_target))]
-        domains = read_domains(source, None, self.domain, X_target=X_target, sample_weight=weights)
-        if self.schema.library != "numpy":
-            return domains
-        return replace(domains, schema=self.schema)
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.X, self.y, self.weights, self.groups, self.domain)
+
+    @property
+    def alone(self) -> Domains:
+        """These rows as a source with no target yet, for `read_target`."""
+        return Domains(self.schema, self.rows, None)

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._data.schema import listing
+from .._runtime.checks import listing
 from .._runtime.limits import MAX_MAGNITUDE
 from .._runtime.types import Floats
 from .sheet import Sheet, is_number, tidy

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.schema import Schema, listing
+from .._data.schema import Schema
 from .._io.storage import load
 from .._runtime.batching import batches
+from .._runtime.checks import listing
 from .._runtime.progress import steps
 from ..shift.detect import detect_shift
 from ..shift.evidence import CHANGED, UNDECIDED

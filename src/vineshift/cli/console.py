@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from ..shift.wording import Section, as_text
+from .._io.markup import Section, as_text
 
 FAULT, BAD_INPUT, SHIFTED, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.schema import Schema, listing
+from .._data.schema import Schema
+from .._runtime.checks import listing
 from .cells import BOOLEANS, DATES, EMPTY, NUMBERS, TEXT, Reader
 from .console import counted
 from .sheet import Sheet, folded, read_sheet

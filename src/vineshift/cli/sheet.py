@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from .._data.schema import listing
+from .._runtime.checks import listing
 from .console import counted
 
 _SEPARATORS = "\t;|,"  # in a tie the comma loses: it may be a decimal mark

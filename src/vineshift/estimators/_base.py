@@ -74,20 +74,20 @@ class VineEstimator(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._schema.names)
+        return len(self._schema.all_names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not all(isinstance(name, str) for name in self._schema.names):
+        if not all(isinstance(name, str) for name in self._schema.all_names):
             raise AttributeError("feature_names_in_ needs a data frame with text column names")
-        return np.array(self._schema.names, dtype=object)
+        return np.array(self._schema.all_names, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
 

@@ -70,11 +70,6 @@ class SupervisedEstimator(VineEstimator):
         return one_column(y)
 
 
-def name_of(y: Any) -> str:
-    name = getattr(y, "name", None)
-    return name if isinstance(name, str) and name else "y"
-
-
 def one_column(y: Any) -> Any:
     """A one-column table as a vector, with scikit-learn's warning. Anything else as it is."""
     shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
@@ -85,4 +80,4 @@ def one_column(y: Any) -> Any:
         DataConversionWarning,
         stacklevel=4,
     )
-    return np.asarray(y)[:, 0]
+    return y.iloc[:, 0] if hasattr(y, "iloc") else np.asarray(y)[:, 0]

@@ -9,7 +9,8 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from .._data import frames
-from .._data.domains import Domains, read_domain, read_domains
+from .._data.domains import Domains, read_domain, read_domains, read_target
+from .._data.index import in_row_order
 from .._data.schema import Schema
 from .._recipe import recipe_for
 from .._runtime.blas import working
@@ -28,7 +29,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
     Each column goes through the increasing map that carries the target's margin to the source's.
     That undoes a sensor which reads differently. It also undoes a real change in who was sampled,
     which a model should see: use `columns` to leave such columns alone. No labels are needed.
-    Unchanged columns, text and category columns and gaps pass through.
+    Unchanged columns, text and category columns, gaps and codes for them pass through.
 
     Parameters
     ----------
@@ -96,7 +97,9 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         """A new aligner from this target to the same source, of whose rows a sample was kept."""
         check_is_fitted(self)
         source = SourceRows.required(self._source)
-        return clone(self)._commit(self._fit(source.against(X_target, sample_weight)), source)
+        return clone(self)._commit(
+            self._fit(read_target(source.alone, X_target, None, sample_weight)), source
+        )
 
     def transform(self, X: Any, sample_domain: Any = None) -> Any:
         """Target rows as the source would have recorded them.
@@ -112,21 +115,26 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         A new float64 array, or for a data frame a new frame with the columns in their fitted order.
         """
         model: Alignment = self._fitted
-        values = model.schema.encode(X, "X", type(self).__name__)
+        schema, table, owner = model.schema, frames.in_memory(X, "X"), type(self).__name__
+        given = schema.encode_cells(schema.cells(table, "X", owner))
+        values = schema.without_codes(given)
         rows = np.arange(len(values))
         if sample_domain is not None:
-            rows = rows[read_domain(sample_domain, len(values)) < 0]
+            rows = rows[
+                read_domain(in_row_order(sample_domain, "sample_domain", X), len(values)) < 0
+            ]
         aligned = values[:, model.columns]
         if aligned[rows].size:
             with threads(self.n_threads):
                 aligned[rows] = Schema.of_array(len(model.columns)).map_blocks(
                     model.apply, aligned[rows]
                 )
-        if frames.library_of(X) == "numpy":
-            values = values.copy()
-            values[:, model.columns] = aligned
-            return values
-        return _with_columns(X, model.schema, model.columns.tolist(), aligned)
+        aligned = np.where(np.isnan(aligned), given[:, model.columns], aligned)
+        if isinstance(table, np.ndarray) and table.dtype != object:
+            table = table.astype(np.float64)
+        positions = schema.locate(table, "X", owner) or range(len(schema.names))
+        new = {positions[j]: aligned[:, k] for k, j in enumerate(model.columns.tolist())}
+        return frames.with_columns(table, new, schema.fitted_order(table))
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_domain: Any = None, **options: Any
@@ -158,21 +166,3 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         for j in set(chosen) & set(schema.category_of):
             raise ValueError(f"columns names {schema.names[j]!r}, which holds categories")
         return chosen
-
-
-def _with_columns(X: Any, schema: Schema, columns: list[int], values: np.ndarray) -> Any:
-    """A copy of a frame in the schema's order, with new values in some columns."""
-    library, labels = frames.library_of(X), list(X.columns)
-    if schema.library != "numpy":
-        label_of = dict(zip(frames.column_names(X), labels, strict=True))
-        labels = [label_of[name] for name in schema.names]
-    if library == "polars":
-        import polars as pl
-
-        new = (pl.Series(labels[j], values[:, i], nan_to_null=True) for i, j in enumerate(columns))
-        return X.select(labels).with_columns(new)
-    import pandas as pd
-
-    replaced = [labels[j] for j in columns]
-    kept = X.drop(columns=replaced)
-    return pd.concat([kept, pd.DataFrame(values, X.index, replaced)], axis=1)[labels]

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
 
-from .._data.domains import read_domain, read_domains
-from .._data.frames import plain
-from .._data.schema import Schema, listing
+from .._data.domains import read_domains, read_target
+from .._data.index import in_row_order
+from .._data.labels import Classes, name_of
+from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._runtime.blas import working
 from .._runtime.checks import check_option
-from .._runtime.limits import MAX_CLASSES
-from .._runtime.types import Flags, Floats
+from .._runtime.types import Floats
 from ..regression.classes import ClassMixture
 from ..regression.classifier import fit_classes
-from ._supervised import SupervisedEstimator, name_of, one_column
+from ._supervised import SupervisedEstimator, one_column
 
 
 class Classification(Record, tag="classification"):
@@ -78,41 +78,18 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         and on the labelled target rows only.
         """
         check_option(self.method, "method", ["auto"])
-        settings, (labels, gaps) = self._settings(name_of(y)), _read_labels(self._required(y), "y")
-        n, given = len(labels), labels.dtype
-        on_target = (
-            np.zeros(n, bool) if sample_domain is None else read_domain(sample_domain, n) < 0
-        )
-        if y_target is not None:
-            more, more_gaps = _read_labels(one_column(y_target), "y_target")
-            same = more.dtype.kind == labels.dtype.kind
-            labels = np.concatenate([labels, more], dtype=None if same else object)
-            gaps, on_target = np.r_[gaps, more_gaps], np.r_[on_target, np.ones(len(more), bool)]
-        if (gaps | on_target).all():
-            raise ValueError("y is NaN or None on every source row; at least one needs a label")
-        has_minus_one = bool(_is_minus_one(labels[~on_target & ~gaps]).any())
-        gaps[on_target] = _unlabelled(labels[on_target], gaps[on_target], has_minus_one)
-        classes, codes = _classes(labels[~gaps])
-        # NaN for unlabelled rows makes y_target float, which should not rename whole classes.
-        if classes.dtype.kind == "f" and given.kind in "biu":
-            with np.errstate(invalid="ignore"):
-                whole = classes.astype(given)
-            classes = whole if (whole == classes).all() else classes
-        response = np.full(len(labels), np.nan)
-        response[~gaps] = codes
+        settings = self._settings(name_of(y))
         domains = read_domains(
-            X, response[:n], sample_domain, X_target=X_target,
-            y_target=None if y_target is None else response[n:],
-            sample_weight=sample_weight, groups=groups,
+            X, self._required(y), sample_domain, X_target=X_target, y_target=one_column(y_target),
+            sample_weight=sample_weight, groups=groups, classes=True,
         )  # fmt: skip
         if np.isnan(np.asarray(domains.source.y)).all():
-            raise ValueError("sample_weight leaves no source row with a label")
+            raise ValueError("y is NaN or None on every source row; at least one needs a label")
+        assert domains.classes is not None
+        levels, dtype = domains.classes.levels, domains.classes.dtype
         with working(self.n_threads):
-            model, source = fit_classes(domains, len(classes), settings)
-        kind = labels.dtype.kind if classes.dtype.kind == "U" else classes.dtype.kind
-        dtype = classes.dtype.name if kind in "biuf" else "str" if kind == "U" else "object"
-        names = tuple(map(plain, classes))
-        fitted = Classification(domains.schema, settings.response_name, names, dtype, model)
+            model, source = fit_classes(domains, len(levels), settings)
+        fitted = Classification(domains.schema, settings.response_name, levels, dtype, model)
         return self._commit(fitted, source)
 
     def adapt(
@@ -122,23 +99,20 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
 
         This one is left as it is, for other targets. Labels must be among `classes_`.
         """
-        source, fitted, response = self._kept_source(), self._fitted, None
-        if y_target is not None:
-            labels, gaps = _read_labels(one_column(y_target), "y_target")
-            gaps = _unlabelled(labels, gaps, -1 in fitted.classes)
-            codes = {label: code for code, label in enumerate(fitted.classes)}
-            if unknown := sorted(set(labels[~gaps].tolist()) - set(codes), key=str):
-                raise ValueError(
-                    f"y_target has classes that the source lacks: {listing(unknown)}; "
-                    "pass both domains to fit instead"
-                )
-            response = np.full(len(labels), np.nan)
-            response[~gaps] = [codes[label] for label in labels[~gaps].tolist()]
-        domains = source.kept.against(X_target, response, sample_weight, groups)
+        source, fitted = self._kept_source(), self._fitted
+        known = replace(
+            source.kept.alone,
+            response_name=fitted.response_name,
+            classes=Classes(fitted.classes, fitted.dtype),
+        )
+        domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
         settings = self._settings(fitted.response_name)
+        same = [c.levels for c in domains.schema.categories] == [
+            c.levels for c in known.schema.categories
+        ]
         with working(self.n_threads):
-            model = fit_classes(domains, len(fitted.classes), settings, source)[0]
-        return copy(self)._commit(fitted.replace(model=model), source)
+            model = fit_classes(domains, len(fitted.classes), settings, source if same else None)[0]
+        return copy(self)._commit(fitted.replace(model=model, schema=domains.schema), source)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -157,56 +131,8 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
-
-def _read_labels(y: Any, name: str) -> tuple[np.ndarray, Flags]:
-    """The labels, and where they are missing."""
-    # NumPy would turn NaN or -1 in a list of text into text.
-    mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
-    labels = np.asarray(y, dtype=object if mixed else None)
-    if labels.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional; got shape {labels.shape}")
-    if labels.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}")
-    if hasattr(y, "isna"):
-        return labels, np.array(y.isna())
-    if labels.dtype == object:
-        return labels, np.array([label is None or label != label for label in labels], bool)
-    return labels, labels != labels
-
-
-def _is_minus_one(labels: np.ndarray) -> Flags:
-    # Stacking an array of text with -1 turns the latter into text.
-    return np.array([label in (-1, "-1") for label in labels.tolist()], bool)
-
-
-def _unlabelled(labels: np.ndarray, gaps: Flags, source_has_minus_one: bool) -> Flags:
-    """Which target rows have no label."""
-    marked = gaps.copy()
-    marked[~gaps] = _is_minus_one(labels[~gaps])
-    if not source_has_minus_one or (marked == gaps).all() or (marked.all() and not gaps.any()):
-        return marked
-    if gaps.any():
-        return gaps
-    raise ValueError(
-        "y has -1 as a class of the source, but on a target row -1 marks a missing label; "
-        "give that class another name"
-    )
-
-
-def _classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if labels.dtype == object:
-        if len({isinstance(label, str) for label in labels}) > 1:
-            raise ValueError("Unknown label type in y: it mixes text and numbers")
-        labels = np.array(labels.tolist())
-    if labels.dtype.kind not in "biufU":
-        raise ValueError(f"Unknown label type in y: {labels.dtype} is neither numbers nor text")
-    if labels.dtype.kind == "f" and not (np.abs(labels) < 2**53).all():
-        raise ValueError("y contains infinity, or a number too large to be a class")
-    check_classification_targets(labels)
-    classes, codes = np.unique(labels, return_inverse=True)
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(
-            f"y has {len(classes)} classes, more than the limit of {MAX_CLASSES}; "
-            "merge rare ones, or use VineRegressor for a number"
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        return super().score(
+            X, in_row_order(y, "y", X), in_row_order(sample_weight, "sample_weight", X)
         )
-    return classes, codes

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin, clone
 
-from .._data.domains import Domains, read_domains
+from .._data.domains import Domains, read_domains, read_target
+from .._data.index import in_row_order
 from .._data.levels import with_ordered_levels
 from .._data.schema import UNSEEN, Schema
 from .._io.records import Record, expect
@@ -121,7 +122,13 @@ class VineDensity(DensityMixin, VineEstimator):
             For the rows of `X` and then those of `X_target`. Rows of a group may be dependent.
         """
         domains = read_domains(
-            X, None, sample_domain, X_target=X_target, sample_weight=sample_weight, groups=groups
+            X,
+            None,
+            sample_domain,
+            X_target=X_target,
+            sample_weight=sample_weight,
+            groups=groups,
+            keep_codes=True,
         )
         return self._commit(self._fit(domains), SourceRows.of(domains.schema, domains.source))
 
@@ -132,7 +139,7 @@ class VineDensity(DensityMixin, VineEstimator):
         bounded sample of its rows. After a fit with a target, only the rows are.
         """
         model, source = self._fitted, SourceRows.required(self._source)
-        domains = source.against(X_target, sample_weight)
+        domains = read_target(source.alone, X_target, None, sample_weight)
         adapted = self._fit(domains, model.vine if model.report is None else None)
         return clone(self)._commit(adapted, source)
 
@@ -157,7 +164,7 @@ class VineDensity(DensityMixin, VineEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The total log-density of the rows, each times its weight."""
         scores = self.score_samples(X)
-        weights = check_weights(sample_weight, len(scores))
+        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(scores))
         return float(
             scores.sum() if weights is None else scores[weights > 0] @ weights[weights > 0]
         )

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from .. import _kernels
-from .._data.domains import read_domains
+from .._data.domains import read_domains, read_target
+from .._data.index import in_row_order
+from .._data.labels import name_of
 from .._runtime.blas import working
 from .._runtime.checks import (
     check_count,
@@ -22,7 +25,7 @@ from ..regression.joint import Joint
 from ..regression.regressor import Regression, fit_regression
 from ..regression.source import Source
 from ..vine.model import Vine
-from ._supervised import SupervisedEstimator, name_of, one_column
+from ._supervised import SupervisedEstimator, one_column
 
 _CELLS_PER_BLOCK = 2**20
 
@@ -117,7 +120,12 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         source, settings = self._kept_source(), self._settings(self.response_name_)
         fitted = source if isinstance(source, Source) else None
         kept = source if fitted is None else fitted.kept
-        domains = kept.against(X_target, one_column(y_target), sample_weight, groups)
+        known = replace(kept.alone, response_name=self.response_name_)
+        domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
+        if [c.levels for c in domains.schema.categories] != [
+            c.levels for c in kept.schema.categories
+        ]:
+            fitted = None
         with working(self.n_threads):
             return copy(self)._commit(fit_regression(domains, settings, fitted)[0], source)
 
@@ -130,6 +138,12 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     def predict(self, X: Any) -> Floats:
         """The mean response of each row."""
         return self._by_blocks(self._fitted.model.mean, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2 of `predict`."""
+        return super().score(
+            X, in_row_order(y, "y", X), in_row_order(sample_weight, "sample_weight", X)
+        )
 
     def predict_quantiles(self, X: Any, q: Any) -> Floats:
         """Quantiles of each row's response, n x len(q). They never cross.
@@ -150,7 +164,11 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
 
     def predict_log_density(self, X: Any, y: Any) -> Floats:
         """The log-density of each response given its row."""
-        model, responses, done = self._fitted.model, check_vector(one_column(y), "y"), 0
+        model, responses, done = (
+            self._fitted.model,
+            check_vector(one_column(in_row_order(y, "y", X)), "y"),
+            0,
+        )
         if np.isnan(responses).any():
             raise ValueError("y contains NaN; a density needs the response of every row")
         check_vector(responses, "y", np.shape(X)[0] if np.ndim(X) == 2 else None)

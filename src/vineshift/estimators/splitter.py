@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from .._data.domains import read_domain, read_groups
+from .._data.index import in_row_order
+from .._data.text import STRINGIFIED_GAPS
 from .._runtime.checks import check_count, generator
 from .._runtime.types import Flags, Longs, Seed
 
@@ -77,7 +79,8 @@ class TargetKFold(BaseCrossValidator):
                 "or pass it as TargetKFold(sample_domain=...)"
             )
         n = len(X)
-        target = read_domain(domain, n) < 0
+        y, groups = in_row_order(y, "y", X), in_row_order(groups, "groups", X)
+        target = read_domain(in_row_order(domain, "sample_domain", X), n) < 0
         scored = target if y is None else target & _labelled(y, target)
         codes = read_groups(groups, n)
         codes = np.arange(n) if codes is None else codes
@@ -101,11 +104,15 @@ def _labelled(y: Any, target: Flags) -> Flags:
         numbers = labels.astype(float)
     else:  # a class name stands as 0; None and pandas' NA are neither text nor numbers
         cells = labels.tolist()
-        codes = (-(c == "-1") if isinstance(c, str) else c for c in cells)
+        codes = (_code(c) if isinstance(c, str) else c for c in cells)
         numbers = np.array([code if isinstance(code, Real) else np.nan for code in codes], float)
     known = ~np.isnan(numbers)
     classes = (numbers[known] % 1 == 0).all() and not (numbers[~target] < 0).any()
     return known & (numbers != -1) if classes else known
+
+
+def _code(label: str) -> float:
+    return np.nan if label in STRINGIFIED_GAPS else -1.0 if label == "-1" else 0.0
 
 
 def _cuts(sizes: Longs, n_folds: int) -> list[int]:

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
+from .._data.ties import rounding_error, snapped
 from .._io.records import Record, expect
 from .._runtime.threads import thread_count
-from .._runtime.types import Floats, Longs
+from .._runtime.types import Flags, Floats, Longs
 
 # The columns of `MarginBank.ends`; kernels/margin_table.pxi explains them.
 LOW_SCALE, HIGH_SCALE, TAIL_INDEX, LOG_UNSEEN, STEP, LOW_BOUND, HIGH_BOUND = range(7)
@@ -65,12 +66,38 @@ class MarginBank(Record, tag="margin_bank"):
     def has_intervals(self) -> bool:
         return bool(self.widest.any())
 
+    @cached_property
+    def extremes(self) -> Floats:
+        """Each margin's first and last knot: 2 x d."""
+        return self.knots[[self.starts[:-1], self.starts[1:] - 1], 0]
+
+    @cached_property
+    def is_discrete(self) -> Flags:
+        """Whether each margin has atoms and nothing else."""
+        smooth = np.r_[(np.diff(self.knots[:, :2], axis=0) > 0).all(1), False]
+        smooth[self.starts[1:] - 1] = False
+        return ~np.logical_or.reduceat(smooth, self.starts[:-1])
+
+    def atoms(self, j: int) -> Floats:
+        """The values that have a probability of their own."""
+        x, z = self.knots[self.starts[j] : self.starts[j + 1], :2].T
+        return np.unique(x[1:][(np.diff(x) == 0) & (np.diff(z) > 0)])
+
+    @cached_property
+    def _fractional_atoms(self) -> dict[int, Floats]:
+        atoms = {j: self.atoms(j) for j in np.flatnonzero(self.widest).tolist()}
+        return {j: values for j, values in atoms.items() if (values % 1).any()}
+
     def cells(self, X: Floats) -> tuple[Floats, Floats, Floats]:
         """(lower, upper, log-density) for n x d values.
 
         An atom or whole number covers an interval of scores, any other value a point, and a gap
         is NaN. The log-density is each row's sum over its point cells. `upper` may be `lower`.
         """
+        if self._fractional_atoms:  # which a value in single precision would miss
+            X = np.array(X)
+            for j, atoms in self._fractional_atoms.items():
+                X[:, j] = snapped(X[:, j], atoms, rounding_error("float32"))
         return self._kernel.scores(X, self.has_intervals, thread_count())
 
     def scores(self, X: Floats) -> Floats:
@@ -84,7 +111,7 @@ class MarginBank(Record, tag="margin_bank"):
         """The normal scores of P(column <= value), d x n."""
         X = np.where(self.ends[:, STEP] > 0, np.floor(X), X)
         upper = self.cells(X)[1]
-        first, last = self.knots[self.starts[:-1], 0], self.knots[self.starts[1:] - 1, 0]
+        first, last = self.extremes
         upper[((first > X) & (self.ends[:, LOW_SCALE] < 0)).T] = -FAR
         upper[((last < X) & (self.ends[:, HIGH_SCALE] < 0)).T] = FAR
         return upper

@@ -14,7 +14,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .._io.atomic import replacing
-from ..shift import wording
+from .._io.markup import Section, as_html
 from ..shift.detect import detect_shift
 from ..shift.report import ShiftReport
 from .shifts import effects, margins, pairs
@@ -73,12 +73,12 @@ def html_report(
         The page.
     """
     report = detect_shift(X_source, X_target) if report is None else report
-    headline, *findings = wording.sections(report, 10)
+    headline, *findings = report.sections(10)
     parts = [
         f"{_HEAD}<title>{escape(title)}</title></head><body><h1>{escape(title)}</h1>",
         f'<p class="lead">{escape(headline.text)}</p>',
         *map(_aside, notes),
-        wording.as_html(findings),
+        as_html(findings),
         _aside(
             "An effect is about a column's move in standard deviations, or a pair's change in "
             "correlation. p-values are adjusted for the number of tests."
@@ -127,7 +127,7 @@ def _all_factors(report: ShiftReport) -> str:
         for factor in factors[:_MOST_LISTED]
     ]
     count = f"All {len(rows):,}" if len(rows) == len(factors) else f"The first {len(rows):,}"
-    table = wording.as_html([wording.Section("", (("", "verdict", "effect", "p"), *rows))])
+    table = as_html([Section("", (("", "verdict", "effect", "p"), *rows))])
     return f"<details><summary>{count} columns and pairs</summary>{table}</details>"
 
 

@@ -12,14 +12,16 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
-from .._data.schema import Schema, read_tables
+from .._data.schema import Schema
+from .._data.tables import read_tables
 from .._numerics.tau import kendall_tau
 from .._runtime.checks import check_count
 from .._runtime.types import Floats
 from ..margins.margin import Margin
 from ..pairs.copula import PairCopula
 from ..shift.detect import detect_shift
-from ..shift.report import Factor, ShiftReport
+from ..shift.factor import Factor
+from ..shift.report import ShiftReport
 from ._style import CHANGED, INK, MUTED, SOURCE, TARGET, canvas, label, legend, panels, plain
 
 _SIDES: dict[str, dict[str, Any]] = {

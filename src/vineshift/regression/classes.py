@@ -13,6 +13,7 @@ from .._io.records import Record, expect
 from .._numerics.algebra import normalised
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs
+from ..adaptation.sources import SourceRows
 from ..shift.report import ShiftReport
 from .discriminant import Discriminant
 from .features import Encoder
@@ -20,7 +21,6 @@ from .hypotheses import Ground, mapped
 from .policies import ColumnMap
 from .process import Process
 from .soundness import expect_finite
-from .source import KeptRows
 from .summary import Expansion, Sample, View
 from .validation import Validation
 from .workers import by_blocks
@@ -123,7 +123,7 @@ class ClassSummary(Record, tag="classes.summary"):
 class ClassSource(Record, tag="classes.source"):
     """What is learned from the source alone: for all its rows, and then for single domains."""
 
-    kept: KeptRows
+    kept: SourceRows
     encoder: Encoder
     domains: Longs
     summaries: tuple[tuple[ClassSummary, ...], ...]

@@ -11,6 +11,8 @@ from .._data.schema import Schema
 from .._numerics.algebra import matern, normalised, squared_norms
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
+from ..adaptation.sources import SourceRows
+from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from .averaging import average, draws_from
 from .classes import ClassMixture, ClassSource, ClassSummary, Link, Scorer
@@ -20,8 +22,7 @@ from .folds import Folds, find_folds
 from .hypotheses import Ground, Hypotheses, Hypothesis, hypotheses, mapped, source_sets
 from .policies import NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY
 from .process import EXACT_ROWS, learn_process
-from .regressor import Settings, compare, thinned_source, thinned_target
-from .source import KeptRows
+from .regressor import Settings, thinned_source, thinned_target
 from .summary import FOLDS, Expansion, Sample, View
 from .validation import ADAPTED, FEWEST_LABELS, SOURCE_ONLY, Validation, compare_losses
 from .workers import side_by_side
@@ -69,8 +70,7 @@ def fit_classes(
         scores = compare_losses({SOURCE_ONLY: source.mistakes}, source.weights, None)[1:]
         findings = ("no target", *scores, len(source.weights), "rows", NO_CHANGE)
         return _mixture(source, entries, source.grounds[0].shares, findings, None), source
-    both = Domains(schema, source.kept.rows, target)
-    report = compare(both, settings.alpha, settings.response_name, classes=True)
+    report = shift_report(domains, settings.alpha)
     X = source.encoder(target.X)
     found = hypotheses(source.places, source.encoder, X, report, settings.assume)
     if len(labelled):
@@ -96,7 +96,7 @@ def _fit_source(
     fits = [_learn(sample[chosen], others, n_classes, shares, seed) for chosen, shares in sets]
     summaries, grounds, held_out = zip(*fits, strict=True)
     mistakes = 1.0 * (held_out[0].argmax(1) != sample.y)
-    kept = KeptRows.of(schema, rows)
+    kept = SourceRows.of(schema, rows, len(rows))
     return ClassSource(kept, encoder, domains, summaries, grounds, mistakes, sample.weights)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._rows.serial import has_memory, is_sort_key
 from .._runtime.types import Floats, Longs
-from ..shift.serial import is_sorted
 
 _BLOCKS = 5
 _MOST_GROUPS = 20
@@ -34,7 +34,9 @@ def find_folds(groups: Longs | None, X: Floats, y: Floats, errors: Floats) -> Fo
     if n < 10:
         return Folds()
     X, y, of_errors = X[:_MOST_ROWS], y[:_MOST_ROWS], _lag_one(errors[:, None])
-    if max(_lag_one(X), of_errors) < max(3 / np.sqrt(n), 0.2) or is_sorted([*X.T, y]):
+    if max(_lag_one(X), of_errors) < max(3 / np.sqrt(n), 0.2) or (
+        any(map(is_sort_key, [*X.T, y])) and not has_memory([x[x == x] for x in X.T[:16]])
+    ):
         return Folds()
     apart = np.minimum(np.abs(np.arange(n)[:, None] - np.arange(n)), 300)
     return Folds("blocks", np.arange(n) * _BLOCKS // n, np.clip(of_errors, 0.5, 0.95) ** apart)

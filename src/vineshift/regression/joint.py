@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import _kernels
 from .._data.domains import Domains
-from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._numerics.algebra import normalised, row_blocks
 from .._recipe import Recipe
@@ -77,25 +76,19 @@ class Joint(Record, tag="regression.joint"):
     shift: ShiftReport | None
 
     @classmethod
-    def fit(cls, domains: Domains, recipe: Recipe, alpha: float, response_name: str) -> Joint:
+    def fit(cls, domains: Domains, recipe: Recipe, alpha: float) -> Joint:
         if recipe.smoother is adaptive_kde:  # a mean needs tails lighter than the default's
             recipe = replace(recipe, smoother=partial(adaptive_kde, heavy_tails=False))
         schema, rows = domains.schema, domains.source
-        response_name = unused_name(response_name, schema)
+        name = schema.unused_name(domains.response_name)
         if domains.target is not None:
-            kinds = {unused_name("y", schema): "continuous"}
-            vine, report, *_ = adapt_vine(domains, recipe, alpha, kinds=kinds)
-            names = (*schema.names, response_name)
-            return cls(
-                vine.replace(schema=vine.schema.replace(names=names)), report.replace(columns=names)
-            )
+            vine, report, *_ = adapt_vine(domains, recipe, alpha, kinds={name: "continuous"})
+            return cls(vine, report)
         assert rows.y is not None
-        schema = schema.replace(
-            names=(*schema.names, response_name), dtypes=(*schema.dtypes, "float64")
-        )
+        schema = schema.with_response(name)
         training = prepare(
             np.column_stack([rows.X, rows.y]), schema, rows.weights,
-            kinds={response_name: "continuous"}, detect=recipe.detect,
+            kinds={name: "continuous"}, detect=recipe.detect,
         )  # fmt: skip
         return cls(Vine.fit(training, schema, recipe), None)
 
@@ -260,8 +253,3 @@ def _kde_on_cells(pairs: PairBank, e: int, first: Floats, second: Floats) -> Flo
     # The floors keep every product of the two a normal number.
     sums = (np.exp(near_rows.clip(-300)) * points[2]) @ np.exp((near_cells - peaks).clip(-300))
     return np.where(np.isnan(rows), 0, np.log(sums + 1e-300) + peaks + cells**2 / 2)
-
-
-def unused_name(name: str, schema: Schema) -> str:
-    """The name that the shift tests would give a response beside these columns."""
-    return unused_name(name + "_", schema) if name in schema.names else name

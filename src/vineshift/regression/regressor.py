@@ -10,12 +10,12 @@ from .._data.domains import Domains, Rows
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._recipe import Recipe
-from ..shift.detect import ShiftTests
-from ..shift.report import ShiftReport
+from ..adaptation.sources import SourceRows
+from ..shift.detect import shift_report
 from .fitting import adapted, plain
 from .joint import Joint
 from .mixture import Mixture
-from .source import KeptRows, Source, fit_source
+from .source import Source, fit_source
 from .summary import thinned
 
 _MOST_TARGET_ROWS = 20_000  # unlabelled; more would not sharpen a margin
@@ -41,12 +41,12 @@ class Settings:
 
 def fit_regression(
     domains: Domains, settings: Settings, source: Source | None = None
-) -> tuple[Regression, Source | KeptRows]:
+) -> tuple[Regression, Source | SourceRows]:
     """The model, and what adapting it to another target needs. A fitted `source` is reused."""
     schema, target, name = domains.schema, domains.target, settings.response_name
     if settings.recipe.method != "auto":
-        joint = Joint.fit(domains, settings.recipe, settings.alpha, name)
-        return Regression(schema, name, joint), KeptRows.of(schema, domains.source)
+        joint = Joint.fit(domains, settings.recipe, settings.alpha)
+        return Regression(schema, name, joint), SourceRows.of(schema, domains.source)
     linked = settings.recipe.max_trees != 0
     if target is not None:
         target, labelled = thinned_target(target, settings.seed)
@@ -56,15 +56,9 @@ def fit_regression(
         )
     if target is None:
         return Regression(schema, name, plain(source, linked)), source
-    report = compare(Domains(schema, source.kept.rows, target), settings.alpha, name)
+    report = shift_report(domains, settings.alpha)
     model = adapted(source, target, labelled, report, settings.assume, linked)
     return Regression(schema, name, model), source
-
-
-def compare(domains: Domains, alpha: float, name: str, classes: bool = False) -> ShiftReport:
-    tests = ShiftTests(domains, alpha, response_name=name, nominal_response=classes)
-    tests.add_tree(tests.strongest_pairs())
-    return tests.report()
 
 
 def thinned_source(rows: Rows, seed: int) -> Rows:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from .._data.domains import Domains, Rows, read_groups
+from .._data.domains import Rows
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._numerics.algebra import stacking_weights
-from .._runtime.checks import check_vector, check_weights, within_range
 from .._runtime.types import Floats, Longs
+from ..adaptation.sources import SourceRows
 from .candidate import Candidate, Entry, Formula
 from .features import Encoder, wild_response_weights
 from .hypotheses import Ground, source_sets
@@ -23,44 +21,6 @@ from .soundness import expect_finite
 from .summary import FOLDS, Sample, Summary, View, fit_summary, scales_for
 from .trees import boost, tree_columns
 from .workers import side_by_side
-
-
-class KeptRows(Record, tag="regression.kept-rows"):
-    """The source's rows, for the shift tests against a later target."""
-
-    schema: Schema
-    X: Floats
-    y: Floats
-    weights: Floats | None
-    groups: Longs | None
-    domain: Longs | None
-
-    @classmethod
-    def of(cls, schema: Schema, rows: Rows) -> KeptRows:
-        arrays = {name: None if a is None else np.array(a) for name, a in vars(rows).items()}
-        return cls(schema, **arrays)  # type: ignore[arg-type]
-
-    def check(self) -> None:
-        expect(self.y.ndim == 1 and len(self.y) > 0, "source rows")
-        expect(self.X.shape == (len(self.y), len(self.schema.names)), "source rows")
-        expect(within_range(self.X) and within_range(self.y), "source rows")
-        extras = self.weights, self.groups, self.domain
-        expect([a is None or a.shape == self.y.shape for a in extras], "source rows")
-
-    def against(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Domains:
-        """These rows as the source of the user's target."""
-        values = self.schema.encode(X, "X_target")
-        n = len(values)
-        labels = np.full(n, np.nan) if y is None else check_vector(y, "y_target", n)
-        weights, codes = check_weights(sample_weight, n), read_groups(groups, n)
-        if codes is not None and self.groups is not None:
-            codes = codes + self.groups.max() + 1
-        target = Rows(values, labels, weights, codes)
-        return Domains(self.schema, self.rows, target if weights is None else target[weights > 0])
-
-    @property
-    def rows(self) -> Rows:
-        return Rows(self.X, self.y, self.weights, self.groups, self.domain)
 
 
 class Learned(Record, tag="regression.learned"):
@@ -110,7 +70,7 @@ def learn(
 
 
 class Source(Record, tag="regression.source"):
-    kept: KeptRows
+    kept: SourceRows
     encoder: Encoder
     seed: int
     domains: Longs
@@ -161,7 +121,7 @@ def fit_source(schema: Schema, rows: Rows, target: Rows | None, seed: int) -> So
     spread = fit_spread(np.hypot(errors, floor), sample.weights, cues, np.array([0, 0.5]), 4)
     standard = errors / np.exp(spread[0] + cues @ spread[1:])
     return Source(
-        KeptRows.of(schema, rows), encoder, seed, domains, (pooled, *singles), surroundings, spread,
+        SourceRows.of(schema, rows, len(rows)), encoder, seed, domains, (pooled, *singles), surroundings, spread,
         knots, Residuals.of(standard, mean, sample.weights, knots), sample.folds, errors,
         sample.weights,
     )  # fmt: skip

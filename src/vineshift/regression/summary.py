@@ -11,12 +11,12 @@ from .. import _kernels
 from .._data.copies import settle_copies
 from .._io.records import Record, expect
 from .._numerics.algebra import matern, row_blocks, squared_norms, stacking_weights
+from .._numerics.ridge import Line, Ridge
 from .._runtime.batching import systematic_sample
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .features import Filler, Scale, leverage_weights, wild_response_weights
 from .process import EXACT_ROWS, Kernel, Process, fit_process, learn_process
-from .ridge import fit_ridge
 from .trees import Trees, boost, tree_columns
 
 FOLDS = 4
@@ -182,6 +182,11 @@ def fit_summary(sample: Sample, inputs: Scale, output: Scale, seed: int) -> tupl
         members @ blend, error, float(y.max()),
     )  # fmt: skip
     return summary, output.restore(held_out @ blend, np.sqrt(error), summary.ceiling)
+
+
+def fit_ridge(Z: Floats, y: Floats, weights: Floats) -> Line:
+    line = Ridge(Z, weights).fit(y[:, None])
+    return Line(line.intercept[0], line.slopes[:, 0], line.held_out[:, 0], line.penalty)
 
 
 def _without_folds(

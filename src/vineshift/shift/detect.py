@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._data.domains import Domains, Rows, read_groups
+from .._data.domains import Domains, Rows, read_domains
+from .._data.index import in_row_order
+from .._data.labels import holds_text
 from .._data.levels import with_ordered_levels
-from .._data.schema import Schema, read_tables
+from .._data.schema import Category, Schema
+from .._data.text import seldom_repeats
 from .._recipe import Recipe, recipe_for
-from .._runtime.checks import check_count, check_fraction, check_option, check_vector
-from .._runtime.types import Flags, Floats, Ints, Name
+from .._runtime.checks import check_count, check_fraction, check_option
+from .._runtime.types import Flags, Floats, Ints
 from ..vine.structure import Links, edge_labels, heaviest_trees
-from .comparison import Comparison
+from . import response, stretches
+from .comparison import compare_copulas, compare_margins
 from .evidence import Evidence
 from .features import BINS
 from .policy import walk_trees
+from .ranks import Ranks
 from .report import CONTROLS, LevelShares, ShiftReport
-from .response import explain_response
 
 _SHARED = 0.02  # below this p-value, each domain reaches the next tree through its own factor
 _FEW_VALUES = 6  # a numeric column with no more is described by their shares
@@ -52,8 +57,8 @@ def detect_shift(
     alpha : float
         Bounds the chance of any false alarm in the whole report.
     y_source, y_target : array, optional
-        A numeric response, with NaN for an unlabelled row. It is tested as one more column, and
-        the report says how much of the change in its mean the inputs explain.
+        A response, of numbers or of text classes, with NaN for an unlabelled row. It is tested as
+        one more column, and the report says whether the inputs still explain it.
     max_trees : int
         Trees after the first test pairs with other columns held fixed. 0 tests margins alone.
     groups : array or pair of arrays, optional
@@ -71,47 +76,40 @@ def detect_shift(
     -------
     ShiftReport
     """
-    source, target = read_tables({"X_source": X_source, "X_target": X_target})
-    n, m = len(source.values), len(target.values)
     if (y_source is None) != (y_target is None):
         raise ValueError("give both y_source and y_target, or neither")
     if groups is not None and block_length is not None:
         raise ValueError("give groups or block_length, not both")
-    if isinstance(groups, tuple | list) and [np.shape(g) for g in groups[:3]] == [(n,), (m,)]:
-        groups = np.concatenate(groups)
-    codes = read_groups(groups, n + m)
-    first, second = (
-        Rows(
-            table.values,
-            None if y is None else check_vector(y, name, len(table.values)),
-            groups=None if codes is None else codes[rows],
-        )
-        for table, y, name, rows in (
-            (source, y_source, "y_source", slice(n)),
-            (target, y_target, "y_target", slice(n, None)),
-        )
+    if isinstance(groups, tuple | list) and len(groups) == 2 and np.ndim(groups[0]) == 1:
+        parts = zip(groups, (X_source, X_target), strict=True)
+        groups = np.concatenate([in_row_order(labels, "groups", X) for labels, X in parts])
+    domains = read_domains(
+        X_source,
+        y_source,
+        X_target=X_target,
+        y_target=y_target,
+        groups=groups,
+        classes=y_source is not None and holds_text(y_source),
+        names=("X_source", "y_source"),
     )
-    label = getattr(y_source, "name", None)
-    tests = ShiftTests(
-        with_ordered_levels(Domains(source.schema, first, second)),
-        alpha,
-        block_length=block_length,
-        min_effect=min_effect,
-        control=control,
-        response_name=label if isinstance(label, str) and label else "y",
-    )
-    if check_count(max_trees, "max_trees") == 1:
+    options = {"block_length": block_length, "min_effect": min_effect, "control": control}
+    return shift_report(domains, alpha, check_count(max_trees, "max_trees"), **options)
+
+
+def shift_report(domains: Domains, alpha: float, max_trees: int = 1, **options: Any) -> ShiftReport:
+    """`detect_shift` for tables that have been read."""
+    tests = ShiftTests(with_ordered_levels(domains), alpha, **options)
+    if max_trees == 1:
         tests.add_tree(tests.strongest_pairs())
     else:
         tests.add_vine(recipe_for("auto", max_trees))
-    return tests.report(explain=True)
+    return tests.report()
 
 
 class ShiftTests:
     """The tests of one pair of domains: the margins at once, then copulas a tree at a time.
 
     A response is the last column. Its gaps are unlabelled rows, and no evidence of anything.
-    With `nominal_response` it holds class codes.
     """
 
     def __init__(
@@ -122,8 +120,6 @@ class ShiftTests:
         block_length: int | None = None,
         min_effect: float = 0.0,
         control: str = "familywise",
-        response_name: str = "y",
-        nominal_response: bool = False,
     ) -> None:
         self.alpha = check_fraction(alpha, "alpha")
         self.control = check_option(control, "control", CONTROLS)
@@ -131,28 +127,31 @@ class ShiftTests:
         if block_length is not None:
             block_length = check_count(block_length, "block_length", 1)
         assert domains.target is not None
-        self._schema, self._block_length = domains.schema, block_length
+        schema, self._block_length = domains.schema, block_length
         self._sizes = len(domains.source), len(domains.target)
-        source, target = self._rows = _unweighted(domains.source), _unweighted(domains.target)
-        self.names: tuple[Name, ...] = domains.schema.names
-        self._nominal = [c.column for c in domains.schema.categories if not c.ordered]
-        self._response = [] if source.y is None else [len(self.names)]
-        if self._response:
-            while response_name in self.names:
-                response_name += "_"
-            self.names += (response_name,)
+        source, target = _unweighted(domains.source), _unweighted(domains.target)
+        self._domains = replace(domains, source=source, target=target)
+        self.schema, self._response = schema, []
+        if source.y is not None:
+            self._response = [len(schema.names)]
+            self.schema = schema.with_response(schema.unused_name(domains.response_name))
+        if domains.classes is not None:
+            classes = Category(len(schema.names), domains.classes.levels, ordered=False)
+            self.schema = self.schema.replace(categories=(*schema.categories, classes))
         self._groups = None
         if source.groups is not None and target.groups is not None:
             self._groups = source.groups, target.groups
-        self._values = [r.X if r.y is None else np.column_stack([r.X, r.y]) for r in self._rows]
-        self._columns = Comparison(
+        self._values = [source.with_response(), target.with_response()]
+        self._columns = Ranks(
             *self._values,
-            nominal=self._nominal + self._response * nominal_response,
+            nominal=self.schema.nominal,
             optional=self._response,
             groups=self._groups,
             block_length=block_length,
         )
-        self._evidence = [self._columns.margins()]
+        self._scan = stretches.scan_margins(self._columns)
+        self._evidence = [self._scan.joined_with(compare_margins(self._columns))]
+        self._is_sorted = self._columns.dependence.was_sorted or self._scan.is_sorted
         self._pairs = [np.empty((0, 2), np.int32)]
         self._tau = [np.empty((0, 2))]
         self._given: list[tuple[int, ...]] = []
@@ -178,8 +177,8 @@ class ShiftTests:
         Unless given, they are chosen on both domains' rows, or with `source_structure` on the
         source's; then call `allow_for_source_structure`.
         """
-        block_length = 1 if any(self._columns.was_sorted) else self._block_length
-        n = self._columns.n_source
+        block_length = 1 if self._columns.dependence.was_sorted else self._block_length
+        n = self._columns.sizes[0]
 
         def test(trees: Sequence[Links], scores: Floats) -> Flags:
             labels = edge_labels(trees)[-1]
@@ -187,7 +186,7 @@ class ShiftTests:
             if len(trees) == 1:
                 self.add_tree(pairs)
             else:
-                sides = Comparison(
+                sides = Ranks(
                     scores[:, :n].T, scores[:, n:].T, groups=self._groups, block_length=block_length
                 )
                 slots = np.arange(len(scores)).reshape(-1, 2)
@@ -214,26 +213,24 @@ class ShiftTests:
         """Of the margins, and then of the pairs added so far."""
         return Evidence.joined(self._evidence)
 
-    def report(self, explain: bool = False) -> ShiftReport:
-        """The report on all factors so far. `explain` adds the split of a numeric response."""
-        columns, response = self._columns, None
-        if explain and self._response:
-            block_length = 1 if any(columns.was_sorted) else self._block_length
-            serial = bool(columns.block_lengths[-1] > 1)
-            response = explain_response(
-                self._rows[0], self._rows[1], self._nominal, block_length, serial
+    def report(self) -> ShiftReport:
+        """The report on all factors so far, and on the response's relation to the inputs."""
+        columns, dependence, relation = self._columns, self._columns.dependence, None
+        if self._response:
+            block_length = 1 if self._is_sorted else self._block_length
+            serial = bool(dependence.block_lengths[-1] > 1)
+            relation = response.compare_response(
+                self._domains, block_length, serial, self.alpha, self.min_effect
             )
         quartiles = columns.quartiles[:, :, 1:4].copy()
-        quartiles[list(self._schema.category_of)] = np.nan
-        missing = columns.counts[:, :, BINS] / [columns.n_source, columns.n_target]
+        quartiles[list(self.schema.category_of)] = np.nan
+        missing = columns.counts[:, :, BINS] / columns.sizes
         missing[self._response] = 0
         few = np.count_nonzero(columns.counts[:, :, :BINS].sum(1), axis=1) <= _FEW_VALUES
-        few[list(self._schema.category_of)] = True
-        levels = (
-            _level_shares(self._schema, self._values, j) for j in np.flatnonzero(few).tolist()
-        )
-        return ShiftReport(
-            columns=self.names,
+        few[list(self.schema.category_of)] = True
+        levels = (_level_shares(self.schema, self._values, j) for j in np.flatnonzero(few).tolist())
+        report = ShiftReport(
+            columns=self.schema.names,
             pairs=np.concatenate(self._pairs),
             given=tuple(self._given),
             evidence=self.evidence,
@@ -245,25 +242,35 @@ class ShiftTests:
             missing=missing,
             levels=tuple(shares for shares in levels if shares is not None),
             tau=np.concatenate(self._tau),
-            block_lengths=columns.block_lengths,
+            block_lengths=dependence.block_lengths,
             grouped=self._groups is not None,
-            was_sorted=any(columns.was_sorted),
-            response=response,
+            was_sorted=self._is_sorted,
+            stretches=np.vstack(
+                [self._scan.stretches, np.tile(stretches.WHOLE, (len(self._given), 1))]
+            ),
+            factor_share=1.0 if relation is None else 1 - response.LEVEL_SHARE,
+            response=relation,
         )
+        if dependence.in_order and not self._is_sorted:
+            for edge in np.flatnonzero(report.changed[len(report.columns) :]).tolist():
+                if not self._given[edge]:
+                    found = stretches.locate_pair(columns, *report.pairs[edge])
+                    report.stretches[len(report.columns) + edge] = found
+        return report
 
     def _add(
         self,
         pairs: Ints,
         given: Sequence[tuple[int, ...]],
-        comparison: Comparison,
+        ranks: Ranks,
         slots: np.ndarray,
     ) -> None:
         if not len(pairs):
             return
-        self._evidence.append(comparison.copulas(slots))
+        self._evidence.append(compare_copulas(ranks, slots))
         self._pairs.append(np.sort(pairs, axis=1).astype(np.int32))
         self._given += given
-        self._tau.append(comparison.taus(slots))
+        self._tau.append(ranks.taus(slots))
 
 
 def _check_effect(value: Any) -> float:
@@ -291,4 +298,8 @@ def _level_shares(schema: Schema, values: list[Floats], column: int) -> LevelSha
     else:
         return None
     counts = np.array([np.bincount(np.searchsorted(distinct, s), None, len(levels)) for s in sides])
-    return LevelShares(column, levels, counts / np.maximum(counts.sum(1, keepdims=True), 1))
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    # Many levels that occur once each name individuals.
+    once = counts.sum(0) == 1
+    kept = np.flatnonzero(~once) if seldom_repeats(int(once.sum()), 0) else np.arange(len(levels))
+    return LevelShares(column, tuple(levels[k] for k in kept), shares[:, kept])

@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import _kernels
 from .._data import frames
-from .._data.schema import read_tables
+from .._data.tables import read_tables
 from .._runtime.batching import batches
-from .._runtime.checks import as_floats, check_count, generator
+from .._runtime.checks import check_count, generator
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Floats32, Seed
 
@@ -134,9 +134,8 @@ def _check_bandwidth(value: Any) -> float:
 def _read_samples(x: Any, y: Any) -> tuple[Floats, Floats]:
     inputs = {"x": x, "y": y}
     for name, sample in inputs.items():
-        if frames.library_of(sample) == "numpy":
-            array = as_floats(sample, name)
-            inputs[name] = array[:, None] if array.ndim == 1 else array
+        table = frames.in_memory(sample, name)
+        inputs[name] = table[:, None] if len(table.shape) == 1 else table
     first, second = read_tables(inputs)
     for category in first.schema.categories:
         column = first.schema.names[category.column]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from .._io.markup import Section, as_html, as_text
 from .._io.records import Record, expect
 from .._runtime.types import Flags, Floats, Ints, Longs, Name
-from . import wording
 from .evidence import CHANGED, Evidence
+from .factor import Factor
 from .response import ResponseShift
+from .stretches import WHOLE
+from .wording import Findings, sections
 
 CONTROLS = ("familywise", "fdr")
 
@@ -27,46 +30,13 @@ class LevelShares(Record, tag="level-shares"):
         expect(self.shares.shape == (2, len(self.levels)), "level shares")
 
 
-class Factor(NamedTuple):
-    """One margin or pair copula in a `ShiftReport`.
-
-    Attributes
-    ----------
-    kind : "margin" or "copula"
-    columns, given : tuple
-        One column or two, and for a deeper tree the columns held fixed.
-    verdict : "changed", "unchanged" or "too little data"
-        "unchanged" means that the data rule out an effect of 0.5, or of `min_effect` if larger.
-    effect : float
-        The size of the change. It is about a margin's move in standard deviations, or a pair's
-        change in correlation, while those are small.
-    pvalue : float
-        Adjusted for the number of factors.
-    before, after : dict
-        The source and the target: "rows" and "effective_rows"; for a margin "missing" (a share),
-        "median" and "iqr" if it is numeric and "levels" (shares) if it has few; for a pair "tau".
-    """
-
-    kind: str
-    columns: tuple[Name, ...]
-    given: tuple[Name, ...]
-    verdict: str
-    effect: float
-    pvalue: float
-    before: dict[str, Any]
-    after: dict[str, Any]
-
-    @property
-    def label(self) -> str:
-        label = " ~ ".join(map(str, self.columns))
-        return f"{label} | {', '.join(map(str, self.given))}" if self.given else label
-
-
 class ShiftReport(Record, tag="shift-report"):
     """The result of `detect_shift`. Print it, or read it through these attributes.
 
     Attributes
     ----------
+    any_change : bool
+        Whether a factor changed, or the response's relation to the inputs did.
     changed_margins : list
         Columns whose own distribution changed, in the table's order.
     changed_copulas : list of (a, b, given)
@@ -74,7 +44,7 @@ class ShiftReport(Record, tag="shift-report"):
     factors : list of Factor
         Every margin and pair tested: the changed ones first, each lot by falling effect.
     response : ResponseShift or None
-        How much of the change in the response's mean the inputs explain.
+        Whether the inputs still explain the response, and how much of the change in its mean.
     effective_rows : (float, float)
         The number of independent source and target rows that a typical column is worth.
     block_length : int
@@ -100,6 +70,8 @@ class ShiftReport(Record, tag="shift-report"):
     block_lengths: Longs  # by column
     grouped: bool
     was_sorted: bool
+    stretches: Longs  # by factor: the rows that a change holds for, or `WHOLE`
+    factor_share: float  # of alpha; the test of the response has the rest
     response: ResponseShift | None = None
 
     def check(self) -> None:
@@ -110,12 +82,13 @@ class ShiftReport(Record, tag="shift-report"):
         expect(self.block_lengths.shape == (d,) and len(self.sizes) == 2, "row counts")
         used = [*self.pairs.ravel(), *sum(self.given, ()), *(x.column for x in self.levels)]
         expect([0 <= j < d for j in used], "columns of factors")
-        expect(self.control in CONTROLS, "error control")
+        expect(self.control in CONTROLS and 0 < self.factor_share <= 1, "error control")
+        expect(self.stretches.shape == (d + count, 2), "stretches")
         expect(self.response is None or len(self.response.contributions) == d - 1, "response")
 
     @cached_property
     def adjusted_pvalues(self) -> Floats:
-        return self.evidence.adjusted(self.control)
+        return np.minimum(self.evidence.adjusted(self.control) / self.factor_share, 1)
 
     @cached_property
     def verdicts(self) -> np.ndarray:
@@ -124,6 +97,10 @@ class ShiftReport(Record, tag="shift-report"):
     @property
     def changed(self) -> Flags:
         return self.verdicts == CHANGED
+
+    @property
+    def any_change(self) -> bool:
+        return bool(self.changed.any() or (self.response is not None and self.response.changed))
 
     @property
     def changed_margins(self) -> list[Name]:
@@ -163,6 +140,7 @@ class ShiftReport(Record, tag="shift-report"):
                 for key in keys
                 for when in ("before", "after")
             }
+            | {key: f.after.get(key, np.nan) for key in ("start", "stop")}
             for f in self.factors
         )
 
@@ -173,20 +151,26 @@ class ShiftReport(Record, tag="shift-report"):
             for name in ("alpha", "control", "min_effect", "effective_rows", "block_length")
         }
         result |= {"rows": self.sizes, "changed_margins": self.changed_margins}
-        result |= {"changed_copulas": self.changed_copulas}
+        result |= {"changed_copulas": self.changed_copulas, "any_change": self.any_change}
         result["factors"] = [factor._asdict() for factor in self.factors]
         if (split := self.response) is not None:
-            names = ("before", "after", "explained", "unexplained", "standard_error", "r2")
+            facts = split.__getstate__() | {"unexplained": split.unexplained}
             parts = dict(zip(self.columns, split.contributions.tolist(), strict=False))
-            result["response"] = {name: getattr(split, name) for name in names}
+            result["response"] = {
+                name: None if isinstance(value, float) and not np.isfinite(value) else value
+                for name, value in facts.items()
+            }
             result["response"] |= {"column": self.columns[-1], "contributions": parts}
-            if np.isinf(split.standard_error):
-                result["response"]["standard_error"] = None
         return result
 
     def summary(self, top: int = 10) -> str:
         """The report as text, with the `top` largest changes of each kind. `str` shows ten."""
-        return wording.as_text(wording.sections(self, top))
+        return as_text(self.sections(top))
+
+    def sections(self, top: int) -> list[Section]:
+        """Internal: the paragraphs and tables of `summary`."""
+        findings = Findings(**{name: getattr(self, name) for name in Findings._fields})
+        return sections(findings, top)
 
     def __str__(self) -> str:
         return self.summary()
@@ -194,7 +178,7 @@ class ShiftReport(Record, tag="shift-report"):
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return wording.as_html(wording.sections(self, 10))
+        return as_html(self.sections(10))
 
     def _names(self, columns: Any) -> tuple[Name, ...]:
         return tuple(self.columns[j] for j in columns)
@@ -218,6 +202,8 @@ class ShiftReport(Record, tag="shift-report"):
                     shares = levels.shares[side].tolist()
                     facts["levels"] = dict(zip(levels.levels, shares, strict=True))
             sides.append(facts)
+        if self.verdicts[index] == CHANGED and tuple(self.stretches[index]) != WHOLE:
+            sides[1]["start"], sides[1]["stop"] = self.stretches[index].tolist()
         return Factor(
             "margin" if edge < 0 else "copula",
             self._names([index] if edge < 0 else self.pairs[edge]),

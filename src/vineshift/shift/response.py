@@ -1,39 +1,64 @@
-"""How much of a change in a response's mean the inputs account for."""
+"""Whether the inputs still explain a response, and how much of the change in its mean they do."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
-from .._data.domains import Rows
+from .._data.columns import Level
+from .._data.domains import Domains, Rows
+from .._data.levels import commonest, indicators
 from .._io.records import Record, expect
+from .._numerics.ridge import Ridge
+from .._numerics.robust import winsorised_moments
+from .._rows.blocks import Blocks
+from .._rows.copies import copy_groups
+from .._rows.folds import make_folds
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Flags, Floats, Longs
-from .comparison import Comparison
-from .serial import block_test
+from .comparison import IndependentTests, allow_for_blocks
+from .evidence import Evidence
+from .ranks import Ranks
+from .stretches import WHOLE, find_stretch
+from .terms import Terms
 
+LEVEL_SHARE = 0.25  # of the report's significance level
 _FOLDS = 6
-_CELLS = 2**22  # of the design matrix at a time
-_TERMS = 400  # columns bend, and levels count, while the model stays about this small
+_MOST_ROWS = 4000  # a domain, that fit and test the model
+_MOST_CLASSES = 6
+_FEWEST_ROWS = 10, 2  # with labels, in the source and the target
+_WILD = 3.0  # errors are held within so many of their standard deviations
 
 
 class ResponseShift(Record, tag="response-shift"):
-    """The change in a response's mean, split by an additive model fitted on the source.
+    """How a response relates to its inputs in the target, by a regression model of the source.
 
     Attributes
     ----------
+    changed : bool
+        Whether the response differs at equal inputs: in its level, in its slope, or by scattering
+        more. This test shares the report's `alpha` with the factors.
+    pvalue, effect : float
+        Adjusted for that share; and the size of the change, in the source's typical errors.
+    stretch : (int, int) or None
+        If the change holds for only part of the target, its first row and the one after its last.
     before, after : float
         The mean of the labelled source rows and of the labelled target rows.
     explained : float
         The change that the model predicts from the change in the inputs.
     unexplained, standard_error : float
         The rest: at equal inputs, the response is this much higher in the target.
+    error_ratio : float
+        The model's typical error on the target, over its held-out error on the source.
     contributions : array of d
         Each input's part of `explained`. Correlated inputs share theirs arbitrarily.
     r2 : float
         The share of the source's variance that the model predicts, by
-        cross-validation. If it is low, interactions may be hiding in `unexplained`.
+        cross-validation. If it is low, what the model lacks may be hiding in `unexplained`.
+    level : class or None
+        For classes, the means are shares of this one, whose change is least explained.
     """
 
     before: float
@@ -42,149 +67,194 @@ class ResponseShift(Record, tag="response-shift"):
     standard_error: float
     contributions: Floats
     r2: float
+    changed: bool
+    pvalue: float
+    effect: float
+    error_ratio: float
+    stretch: tuple[int, int] | None
+    level: Level | None
 
     def check(self) -> None:
-        expect(self.contributions.ndim == 1, "contributions")
+        expect(self.contributions.ndim == 1 and 0 <= self.pvalue <= 1, "response")
 
     @property
     def unexplained(self) -> float:
         return self.after - self.before - self.explained
 
 
-def explain_response(
-    source: Rows, target: Rows, nominal: Collection[int], block_length: int | None, serial: bool
+def compare_response(
+    domains: Domains, block_length: int | None, serial: bool, alpha: float, min_effect: float
 ) -> ResponseShift | None:
-    """The Oaxaca-Blinder decomposition, or None if labelled rows are too few for one.
+    """The Oaxaca-Blinder decomposition and its test, or None if labelled rows are too few.
 
     `serial` says that neighbouring rows are alike, so the model is validated on runs of rows.
     """
-    assert source.y is not None and target.y is not None
-    source, target = source[~np.isnan(source.y)], target[~np.isnan(target.y)]
-    if len(source) < 10 or len(target) < 2:
+    assert domains.target is not None
+    sides = domains.source, domains.target
+    known = [np.flatnonzero(~np.isnan(np.asarray(side.y))) for side in sides]
+    if len(known[0]) < _FEWEST_ROWS[0] or len(known[1]) < _FEWEST_ROWS[1]:
         return None
-    assert source.y is not None and target.y is not None
-    before, after = float(source.y.mean()), float(target.y.mean())
-    size = max(1000, _CELLS // max(_TERMS, source.X.shape[1]))
-    some_source, some_target = (
-        rows[systematic_sample(len(rows), size)] for rows in (source, target)
-    )
-    assert some_source.y is not None and some_target.y is not None
-    basis = _Basis(some_source.X, nominal, _clocks(some_source.X, some_target.X))
-    means = [
-        sum(basis(rows.X[i : i + size]).sum(0) for i in range(0, len(rows), size)) / len(rows)
-        for rows in (source, target)
-    ]
-    moved = np.subtract(means[1], means[0])
-    design = basis(some_source.X)
-    centre, level = design.mean(0), some_source.y.mean()
-    unit = np.ptp(np.r_[some_source.y, some_target.y]) or 1.0
-    y = (some_source.y - level) / unit
-    folds = some_source.groups
-    if folds is None and serial:
-        folds = np.arange(len(y)) * _FOLDS // len(y)
-    spread = np.abs(y).max() or 1.0
-    slopes, residuals, leverage = _ridge(design - centre, y / spread, moved, folds)
-    r2 = max(0, 1 - np.mean(residuals**2) / np.var(y / spread)) if np.ptp(y) else 0
-    slopes, residuals = slopes * spread, residuals * spread
-    # Each row's influence on the unexplained part; a source row also acts through the slopes.
-    influences = (
-        residuals * (1 + len(design) * leverage),
-        (some_target.y - level) / unit - (basis(some_target.X) - centre) @ slopes,
-    )
-    variance = sum(
-        _mean_variance(influence, rows.groups, block_length)
-        for influence, rows in zip(influences, (some_source, some_target), strict=True)
-    )
-    contributions = np.bincount(basis.owners, slopes * moved * unit, source.X.shape[1])
+    used = [rows[systematic_sample(len(rows), _MOST_ROWS)] for rows in known]
+    source, target = (side[rows] for side, rows in zip(sides, used, strict=True))
+    outputs = _Outputs(domains, source, target)
+    model = _SourceModel(source, target, outputs, domains.schema.nominal, serial)
+    test = _test_errors(model, source, target, block_length)
+    changed = test.pvalue <= alpha and test.effect >= min_effect
+    stretch = WHOLE
+    if changed and source.groups is None and block_length != 1:
+        series = np.full(len(domains.target), np.nan)
+        series[used[1]] = test.series
+        stretch = find_stretch(series, test.time)
+
+    labelled = [side[rows] for side, rows in zip(sides, known, strict=True)]
+    moved = model.terms.mean(labelled[1].X) - model.terms.mean(labelled[0].X)
+    before, after = (outputs(side).mean(0) for side in labelled)
+    k = int(np.abs(after - before - moved @ model.line.slopes).argmax())
+    contributions = outputs.unit * model.terms.by_column(model.line.slopes[:, k] * moved)
+    errors, new_errors = model.errors[:, k], model.new_errors[:, k]
+    # The test draws in wild errors, which do move a mean.
+    plain = np.sqrt(errors.var() / len(errors) + new_errors.var() / len(new_errors))
     return ResponseShift(
-        before=before,
-        after=after,
+        before=float(outputs.origin + outputs.unit * before[k]),
+        after=float(outputs.origin + outputs.unit * after[k]),
         explained=float(contributions.sum()),
-        standard_error=float(unit * np.sqrt(variance)),
-        contributions=contributions.astype(float),
-        r2=float(r2),
+        standard_error=float(outputs.unit * max(test.noise[k] * model.usual[k], plain)),
+        contributions=contributions,
+        r2=float(max(0, 1 - np.mean(errors**2) / (outputs(source)[:, k].var() or 1e-300))),
+        changed=bool(changed),
+        pvalue=test.pvalue,
+        effect=test.effect,
+        error_ratio=float(np.abs(new_errors).mean() / max(np.abs(errors).mean(), 1e-9)),
+        stretch=None if stretch == WHOLE else stretch,
+        level=None if domains.classes is None else domains.classes.levels[int(outputs.levels[k])],
     )
 
 
-def _clocks(source: Floats, target: Floats) -> Flags:
-    """Dates and row numbers that run on in the target. Carried forward, they explain anything."""
-    steps = np.diff(source, axis=0)
-    rising = (steps >= 0).all(0) & (target >= source[-1]).all(0)
-    return rising | ((steps <= 0).all(0) & (target <= source[-1]).all(0))
+class _Outputs:
+    """A numeric response on a scale where squares stay finite, or indicators of common classes."""
+
+    def __init__(self, domains: Domains, source: Rows, target: Rows) -> None:
+        both = np.r_[source.y, target.y]
+        self.levels, self.origin, self.unit = np.empty(0), 0.0, 1.0
+        if domains.classes is None:
+            self.origin, self.unit = float(np.median(both)), float(np.ptp(both)) or 1.0
+        else:
+            self.levels = commonest(both, 1 if len(domains.classes.levels) == 2 else _MOST_CLASSES)
+
+    def __call__(self, rows: Rows) -> Floats:
+        assert rows.y is not None
+        if len(self.levels):
+            return indicators(rows.y, self.levels)
+        return (rows.y[:, None] - self.origin) / self.unit
 
 
-class _Basis:
-    """Standardised columns, hinges at their quantiles, and indicators of levels and gaps."""
+class _SourceModel:
+    """A ridge regression on the source, with its held-out errors and its errors on the target."""
 
-    def __init__(self, X: Floats, nominal: Collection[int], unused: Flags) -> None:
-        n, d = X.shape
-        gaps = np.isnan(X)
-        self.centre = np.nansum(X, 0) / np.maximum(n - gaps.sum(0), 1)
-        spread = np.abs(np.where(gaps, 0, X - self.centre)).mean(0)
-        self.scale = np.where(spread > 1e-14 * np.abs(self.centre) + 1e-150, 1.25 * spread, np.inf)
-        self.scale[list(nominal)] = self.scale[unused] = np.inf
-        count = min(4, min(_TERMS, n // 8) // d)
-        self.knots = np.quantile(self._scores(X), np.arange(1, count + 1) / (count + 1), axis=0)
-        self.gappy = np.flatnonzero(gaps.any(0))
-        self.levels = []
-        for j in nominal:
-            common = np.argsort(-np.bincount(X[~gaps[:, j], j].astype(np.int64)), kind="stable")
-            self.levels += [(j, code) for code in common[: max(4, _TERMS // len(nominal))]]
-        self.owners: Longs = np.r_[
-            np.tile(np.arange(d), count + 1), self.gappy, [j for j, _ in self.levels]
-        ].astype(np.int64)
+    def __init__(
+        self, source: Rows, target: Rows, outputs: _Outputs, nominal: list[int], serial: bool
+    ) -> None:
+        Y = outputs(source)
+        self.terms = Terms(source.X, Y, target.X, nominal)
+        self.design, self.new_design = self.terms(source.X), self.terms(target.X)
+        groups = copy_groups(source.X) if source.groups is None else source.groups
+        folds = None
+        if serial or (groups is not None and np.ptp(groups)):
+            folds = make_folds(
+                len(source),
+                _FOLDS,
+                None if serial and source.groups is None else groups,
+                run=len(source),
+            )
+        self.ridge = Ridge(self.design)
+        self.line = self.ridge.fit(Y, folds)
+        self.predicted = self.new_design @ self.line.slopes + self.line.intercept
+        self.errors, self.new_errors = Y - self.line.held_out, outputs(target) - self.predicted
+        self.usual = np.maximum(winsorised_moments(self.errors)[1], 1e-9)
 
-    def _scores(self, X: Floats) -> Floats:
-        return np.nan_to_num((X - self.centre) / self.scale).clip(-8, 8)
+    def supported(self) -> Flags:
+        """The target rows whose prediction does not rest on terms beyond the source's range."""
+        held = self.new_design.clip(self.design.min(0), self.design.max(0))
+        return (np.abs((self.new_design - held) @ self.line.slopes) < self.usual / 2).all(1)
 
-    def __call__(self, X: Floats) -> Floats:
-        scores = self._scores(X)
-        hinges = (np.abs(scores - knot) / 2 for knot in self.knots)
-        levels = (X[:, j] == code for j, code in self.levels)
-        return np.column_stack([scores, *hinges, np.isnan(X[:, self.gappy]), *levels])
-
-
-def _ridge(
-    design: Floats, y: Floats, direction: Floats, groups: Longs | None
-) -> tuple[Floats, Floats, Floats]:
-    """Slopes, cross-validated residuals, and each row's weight in ``direction @ slopes``."""
-    n, p = design.shape
-    values, vectors = np.linalg.eigh(design.T @ design if p <= n else design @ design.T)
-    kept = values > 1e-10 * values[-1] + 1e-20
-    values, vectors = values[kept], vectors[:, kept]
-    left = design @ vectors / np.sqrt(values) if p <= n else vectors
-    along = left.T @ y
-    penalties = n * np.logspace(-6, 3, 28)[:, None]
-    shrink = values / (values + penalties)
-    free = np.maximum(1 - (1 + 1.2 * shrink.sum(1)) / n, 1e-9)
-    residuals = (y - (shrink * along) @ left.T) / free[:, None]
-    folds = np.zeros(n) if groups is None else np.unique(groups, return_inverse=True)[1] % _FOLDS
-    if folds.any():
-        scores = left * np.sqrt(values)
-        for held in (folds == fold for fold in np.unique(folds)):
-            centre, level = scores[~held].mean(0), y[~held].mean()
-            rest = scores[~held] - centre
-            sizes, axes = np.linalg.eigh(rest.T @ rest)
-            fitted = (y[~held] @ rest @ axes / (sizes + penalties)) @ axes.T
-            residuals[:, held] = y[held] - level - fitted @ (scores[held] - centre).T
-    best = np.argmin((residuals**2).sum(1) + 1e-15 / free**2)
-    inverse = 1 / (values + penalties[best])
-    slopes = design.T @ (left @ (inverse * along))
-    return slopes, residuals[best], left @ (inverse * (left.T @ (design @ direction)))
+    def symptoms(self, errors: Floats, predicted: Floats) -> Floats:
+        """Each output's error, their product with the prediction, and their size."""
+        errors = (errors / self.usual).clip(-_WILD, _WILD)
+        centre, spread = winsorised_moments(self.line.held_out)
+        place = ((predicted - centre) / np.where(spread > 0, spread, np.inf)).clip(-_WILD, _WILD)
+        return np.column_stack([errors, (errors * place).mean(1), np.abs(errors).mean(1)])
 
 
-def _mean_variance(values: Floats, groups: Longs | None, block_length: int | None) -> float:
-    """The variance of a mean, allowing for dependence between rows; infinite for one group."""
-    n = len(values)
-    variance = float(values.var(ddof=1) / n)
-    if groups is not None:
-        sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
-        return (
-            max(variance, float(sums.var(ddof=1)) * len(sums) / n**2) if sums[1:].size else np.inf
-        )
-    # The mean varies a quarter as much as the difference between the halves.
-    halves = Comparison(values[: n // 2, None], values[n // 2 :, None], block_length=block_length)
-    if (blocks := halves.blocks(int(halves.block_lengths[0]))) is None:
-        return variance
-    table = np.array([np.bincount(blocks.of_row, values), np.bincount(blocks.of_row)], float)
-    return max(variance, float(block_test(np.ones((1, 1)), table.T[None], blocks)[2].sum()) / 4)
+class _Test(NamedTuple):
+    pvalue: float
+    effect: float
+    noise: Floats  # the standard error of each symptom's mean
+    series: Floats  # the clearest symptom on each target row, standardised; NaN if unsupported
+    time: float  # its autocorrelation time
+
+
+def _test_errors(
+    model: _SourceModel, source: Rows, target: Rows, block_length: int | None
+) -> _Test:
+    """Compare the target's symptoms with the source's, weighted to the target's inputs.
+
+    That is doubly robust: a shift of the inputs alone misleads it only if the model and the
+    weights are both wrong.
+    """
+    ridge, n, rows = model.ridge, len(source), model.supported()
+    testable = rows.sum() >= _FEWEST_ROWS[1]
+    rows |= not testable
+    old = model.symptoms(model.errors, model.line.held_out)
+    new = model.symptoms(model.new_errors, model.predicted)[rows] - old.mean(0)
+    old, new_design = old - old.mean(0), model.new_design[rows] - ridge.centre
+    weights = ridge.weights_at(ridge.centre + new_design.mean(0), model.line.penalty / 10)
+    difference = new.mean(0) - weights @ old
+    trend = ridge.slopes(old, max(model.line.penalty, n / 10))
+    influences = (
+        (old - (model.design - ridge.centre) @ trend) * n * weights[:, None],
+        new - new_design @ trend,
+    )
+    groups = None
+    if source.groups is not None and target.groups is not None:
+        groups = source.groups, target.groups[rows]
+    # The weights' correction is itself in doubt, and a few target rows can all be close by luck.
+    floor = (weights @ old / 2) ** 2 + np.maximum(old.var(0) - influences[1].var(0), 0) / len(new)
+    evidence = _compare_means(difference, influences, floor, groups, block_length)
+    k = len(difference) - 2
+    charges = np.r_[np.full(k, 2 * k), 4, 2 if difference[-1] > 0 else np.inf]
+    adjusted = evidence.pvalue * charges / LEVEL_SHARE
+    best, series = int(adjusted.argmin()), np.full(len(target), np.nan)
+    spread = old[:, best].std() + 1e-12
+    series[rows] = influences[1][:, best] / spread
+    return _Test(
+        pvalue=min(1.0, float(adjusted[best])) if testable else 1.0,
+        effect=float(evidence.effect.max()),
+        noise=evidence.noise,
+        series=series,
+        time=float(n / evidence.effective_rows[best, 0]),
+    )
+
+
+def _compare_means(
+    difference: Floats,
+    influences: tuple[Floats, Floats],
+    floor: Floats,
+    groups: tuple[Longs, Longs] | None,
+    block_length: int | None,
+) -> Evidence:
+    """Tests of differences, from each row's influence on them and a further variance `floor`."""
+    dependence = Ranks(*influences, groups=groups, block_length=block_length).dependence
+    rows = np.tile(np.array(dependence.sizes, float), (len(difference), 1))
+    distinct = rows[0] / dependence.design_effects
+    variance = np.transpose([part.var(0) for part in influences]) @ (1 / distinct) + floor + 1e-12
+    pvalue = 2 * stdtr(4 * max(distinct.min(), 2), -np.abs(difference) / np.sqrt(variance))
+    stacked = np.concatenate(influences).T
+
+    def block_sums(chosen: Longs, blocks: Blocks) -> Floats:
+        counts = np.bincount(blocks.of_row)
+        return np.array([np.c_[np.bincount(blocks.of_row, x), counts] for x in stacked[chosen]])
+
+    testable = np.ones(len(rows), bool)
+    tests = IndependentTests(difference[:, None], variance[:, None, None], pvalue, rows, testable)
+    lengths = dependence.block_lengths
+    return allow_for_blocks(tests, dependence, lengths, block_sums, source_bounds=True)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import textwrap
-from html import escape
-from typing import TYPE_CHECKING, NamedTuple
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
+from .._io.markup import Section
 from .._runtime.checks import check_count
+from .._runtime.types import Longs, Name
 from .evidence import CHANGED, UNCHANGED, UNDECIDED
+from .factor import Factor
+from .response import ResponseShift
 
-if TYPE_CHECKING:
-    from .report import Factor, ShiftReport
-
-_WIDTH = 100
 _FEW_ROWS = 30
 _HEADINGS = {
     "margin": "Columns whose own distribution changed",
@@ -22,14 +21,23 @@ _HEADINGS = {
 }
 
 
-class Section(NamedTuple):
-    """A paragraph, and under it a table whose first row is its header."""
+class Findings(NamedTuple):
+    """The attributes of a report that are put into words."""
 
-    text: str
-    table: tuple[tuple[str, ...], ...] = ()
+    columns: tuple[Name, ...]
+    factors: list[Factor]
+    response: ResponseShift | None
+    sizes: tuple[int, ...]
+    effective_rows: tuple[float, float]
+    block_lengths: Longs
+    grouped: bool
+    was_sorted: bool
+    alpha: float
+    control: str
+    min_effect: float
 
 
-def sections(report: ShiftReport, top: int) -> list[Section]:
+def sections(report: Findings, top: int) -> list[Section]:
     top = check_count(top, "top", 1)
     factors = report.factors
     result = [Section(_headline(report))]
@@ -39,19 +47,21 @@ def sections(report: ShiftReport, top: int) -> list[Section]:
         changed = [f for f in factors if f.kind == kind and f.verdict == CHANGED]
         if changed:
             more = f" (the largest {top} of {len(changed)})" if len(changed) > top else ""
-            result.append(Section(f"{heading}{more}:", _table(changed[:top])))
+            result.append(Section(f"{heading}{more}:", _table(changed[:top], report.sizes[1])))
     if note := _slow_drift(report, factors):
         result.append(Section(note))
     if report.response is not None:
         result.append(Section(_response(report)))
     undecided = [f for f in factors if f.verdict == UNDECIDED]
     if large := [f for f in undecided if f.effect >= max(0.3, report.min_effect)][: (top + 1) // 2]:
-        drifting = report.block_length > 1 or report.grouped
+        drifting = report.block_lengths.max() > 1 or report.grouped
         cause = "the variation within each table" if drifting else "chance"
-        result.append(Section(f"Too little data to tell these from {cause}:", _table(large)))
+        result.append(
+            Section(f"Too little data to tell these from {cause}:", _table(large, report.sizes[1]))
+        )
     others = [f for f in undecided if f not in large]
     for lead, listed in (
-        ("Too little data" + ", smaller differences" * bool(large), others),
+        ("Too little data, smaller differences" if large else "Too little data", others),
         ("Unchanged", [f for f in factors if f.verdict == UNCHANGED]),
     ):
         if listed:
@@ -59,39 +69,17 @@ def sections(report: ShiftReport, top: int) -> list[Section]:
     return result
 
 
-def as_text(parts: list[Section]) -> str:
-    blocks = []
-    for text, table in parts:
-        lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for row in table:
-            cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-            lines.append("  " + "  ".join(cells).rstrip())
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
-
-
-def as_html(parts: list[Section]) -> str:
-    html = []
-    for text, table in parts:
-        html.append(f"<p>{escape(text)}</p>")
-        rows = []
-        for number, row in enumerate(table):
-            tag = "td" if number else "th"
-            cells = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in row)
-            rows.append(f"<tr>{''.join(cells)}</tr>")
-        html += [f"<table>{''.join(rows)}</table>"] * bool(rows)
-    return f"<div>{''.join(html)}</div>"
-
-
-def _headline(report: ShiftReport) -> str:
+def _headline(report: Findings) -> str:
+    changed = Counter(f.kind for f in report.factors if f.verdict == CHANGED)
     found = (
-        f"{len(report.changed_margins)} of {len(report.columns)} columns and "
-        f"{len(report.changed_copulas)} of {len(report.pairs)} pairs changed"
+        f"{changed['margin']} of {len(report.columns)} columns and "
+        f"{changed['copula']} of {len(report.factors) - len(report.columns)} pairs changed"
     )
     least = f" by an effect of {report.min_effect:g} or more" if report.min_effect else ""
-    if undecided := int(np.sum(report.verdicts == UNDECIDED)):
+    if undecided := sum(f.verdict == UNDECIDED for f in report.factors):
         least += f", and for {undecided} more there is too little data to tell"
+    if report.response is not None and report.response.changed:
+        least += f". The inputs no longer explain {report.columns[-1]} as they did"
     risk = (
         "Expected share of false alarms" if report.control == "fdr" else "Chance of any false alarm"
     )
@@ -101,7 +89,7 @@ def _headline(report: ShiftReport) -> str:
     )
 
 
-def _dependence(report: ShiftReport) -> str:
+def _dependence(report: Findings) -> str:
     worth = "a typical column is worth {:,.0f} and {:,.0f} independent rows".format(
         *report.effective_rows
     )
@@ -110,13 +98,19 @@ def _dependence(report: ShiftReport) -> str:
     if count := int(np.sum(report.block_lengths > 1)):
         return (
             f"Neighbouring rows are alike in {count} of {len(report.columns)} columns, so these "
-            f"were tested in blocks of up to {report.block_length:,} rows: {worth}. If the order "
+            f"were tested in blocks of up to {report.block_lengths.max():,} rows: {worth}. If the order "
             "of the rows means nothing, pass block_length=1."
         )
-    return "Rows look sorted, so their order was ignored." * report.was_sorted
+    if report.was_sorted:
+        return "Rows look sorted, so their order was ignored."
+    copied = np.min(np.divide(report.effective_rows, report.sizes)) < 0.9 and all(
+        f.before["effective_rows"] + f.after["effective_rows"] < f.before["rows"] + f.after["rows"]
+        for f in report.factors
+    )
+    return f"Some rows are copies of others: {worth}." if copied else ""
 
 
-def _slow_drift(report: ShiftReport, factors: list[Factor]) -> str:
+def _slow_drift(report: Findings, factors: list[Factor]) -> str:
     thin = [
         f.label
         for f in factors
@@ -136,19 +130,31 @@ def some(labels: list[str], top: int) -> str:
     return "; ".join(labels[:top]) + rest
 
 
-def _table(factors: list[Factor]) -> tuple[tuple[str, ...], ...]:
+def _table(factors: list[Factor], n_rows: int) -> tuple[tuple[str, ...], ...]:
     rows = (
-        (f.label, f"{f.effect:.2f}", f"{f.pvalue:.1g}" if f.pvalue > 1e-9 else "<1e-9", _change(f))
+        (f.label, f"{f.effect:.2f}", _pvalue(f.pvalue), _change(f) + _rows(f.stretch, n_rows))
         for f in factors
     )
     return (("", "effect", "p", "source -> target"), *rows)
+
+
+def _pvalue(value: float) -> str:
+    return f"{value:.1g}" if value > 1e-9 else "<1e-9"
+
+
+def _rows(stretch: tuple[int, int] | None, n_rows: int) -> str:
+    if stretch is None:
+        return ""
+    start, stop = stretch
+    return f", from row {start}" if stop >= n_rows else f", in rows {start} to {stop - 1}"
 
 
 def _change(factor: Factor) -> str:
     before, after = factor.before, factor.after
     if factor.kind == "copula":
         same = abs(after["tau"] - before["tau"]) < min(0.05, factor.effect / 4)
-        return f"tau {before['tau']:.2f} -> {after['tau']:.2f}" + ", but another shape" * same
+        shape = ", but another shape" if same else ""
+        return f"tau {before['tau']:.2f} -> {after['tau']:.2f}{shape}"
     parts = []
     if "levels" in before:
         old, new = before["levels"], after["levels"]
@@ -164,9 +170,18 @@ def _change(factor: Factor) -> str:
     return ", ".join(parts)
 
 
-def _response(report: ShiftReport) -> str:
+def _response(report: Findings) -> str:
     split = report.response
     assert split is not None
+    name = report.columns[-1]
+    subject = f"mean of {name}" if split.level is None else f"share of {split.level} in {name}"
+    verdict = ""
+    if split.changed:
+        verdict = (
+            f"At equal inputs, {name} is not as it was{_rows(split.stretch, report.sizes[1])} "
+            f"(effect {split.effect:.2f}, p {_pvalue(split.pvalue)}): a model of the source errs "
+            f"{split.error_ratio:.1f} times as much in the target. "
+        )
     unit = max(abs(split.after - split.before), abs(split.explained), abs(split.unexplained))
 
     def signed(value: float) -> str:
@@ -176,9 +191,9 @@ def _response(report: ShiftReport) -> str:
     inputs = ", ".join(f"{report.columns[j]} {signed(split.contributions[j])}" for j in largest)
     error = "unknown" if np.isinf(split.standard_error) else _number(split.standard_error, unit)
     return (
-        f"The mean of {report.columns[-1]} went from {_number(split.before, unit)} to "
+        f"{verdict}The {subject} went from {_number(split.before, unit)} to "
         f"{_number(split.after, unit)} ({signed(split.after - split.before)}). The inputs account "
-        f"for {signed(split.explained)} (largest parts: {inputs}), by an additive model with "
+        f"for {signed(split.explained)} (largest parts: {inputs}), by a model with "
         f"R^2 {split.r2:.2f} on the source. They leave {signed(split.unexplained)} unexplained "
         f"(standard error {error})."
     )

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.frames import plain
-from .._data.schema import UNSEEN
+from .._data.columns import Labels, plain
+from .._data.schema import Schema
 from .._runtime.batching import batches
 from .._runtime.checks import as_floats, check_range
-from .._runtime.types import Floats
-from ..margins.bank import FAR
+from .._runtime.types import Flags, Floats
+from ..margins.bank import FAR, MarginBank
 from . import completion
-
-if TYPE_CHECKING:
-    from .model import Vine
+from .program import Program
 
 # A margin passes this normal score once in ten million draws. Dozens of near-copies in a deep vine
 # can egg each other on past it more often, and a power-law tail would make that an absurd value.
@@ -25,7 +23,21 @@ _IMPUTE_PARTICLES = 127  # odd, so that the median is a draw
 _IMPUTE_CELLS = 2**22
 
 
-def sample_given(vine: Vine, n: int, given: Any, rng: np.random.Generator) -> Floats:
+class Parts(NamedTuple):
+    """What conditioning needs of a vine."""
+
+    schema: Schema
+    bank: MarginBank
+    program: Program
+    program_starting: Callable[[frozenset[int]], Program]  # with these columns as early as can be
+
+
+def is_unseen(bank: MarginBank, j: int, codes: Floats) -> Flags:
+    """Which cells have a level that no training row had, though the column's type may list it."""
+    return ~(np.isin(codes, bank.atoms(j)) | np.isnan(codes))
+
+
+def sample_given(vine: Parts, n: int, given: Any, rng: np.random.Generator) -> Floats:
     if not isinstance(given, Mapping):
         raise ValueError(f"given must be a dict from column to value; got {type(given).__name__}")
     known = {
@@ -54,30 +66,32 @@ def sample_given(vine: Vine, n: int, given: Any, rng: np.random.Generator) -> Fl
     return values
 
 
-def _values(vine: Vine, scores: Floats, known: Floats) -> Floats:
+def _values(vine: Parts, scores: Floats, known: Floats) -> Floats:
     """Drawn scores as values: no wilder than `WILD`, or than the row's known cells are."""
     limit = np.where(np.abs(known) < FAR, np.abs(known) + 1, 0).max(axis=0).clip(WILD)
     return vine.bank.values(scores.clip(-limit, limit))
 
 
-def _read_given(vine: Vine, j: int, value: Any, n: int) -> Floats:
-    name = f"given[{vine.columns[j]!r}]"
+def _read_given(vine: Parts, j: int, value: Any, n: int) -> Floats:
+    name = f"given[{vine.schema.names[j]!r}]"
     if category := vine.schema.category_of.get(j):
         labels = [plain(label) for label in np.atleast_1d(np.asarray(value, dtype=object))]
-        if unknown := [label for label in labels if label not in category.levels]:
-            raise ValueError(f"{name} is {unknown[0]!r}, a level that training never saw")
-        value = [category.levels.index(label) for label in labels]
+        value = category.encode(Labels(np.arange(len(labels)), labels), unseen=-1.0)
+        if (unseen := is_unseen(vine.bank, j, value)).any():
+            raise ValueError(
+                f"{name} is {labels[unseen.argmax()]!r}, a level that training never saw"
+            )
     values = np.atleast_1d(check_range(as_floats(value, name), name))
     if values.shape not in ((1,), (n,)) or np.isnan(values).any():
         raise ValueError(f"{name} must be one value or {n} values, with none missing")
     return values
 
 
-def impute(vine: Vine, values: Floats, rng: np.random.Generator | None) -> Floats:
+def impute(vine: Parts, values: Floats, rng: np.random.Generator | None) -> Floats:
     for j in vine.schema.category_of:
-        if (values[:, j] == UNSEEN).any():
+        if is_unseen(vine.bank, j, values[:, j]).any():
             raise ValueError(
-                f"column {vine.columns[j]!r} has a level that training never saw, "
+                f"column {vine.schema.names[j]!r} has a level that training never saw, "
                 "which the result could not hold; mark it as missing or refit"
             )
     filled, rows = np.array(values), np.flatnonzero(np.isnan(values).any(axis=1))
@@ -93,7 +107,7 @@ def impute(vine: Vine, values: Floats, rng: np.random.Generator | None) -> Float
     return filled
 
 
-def _typical(vine: Vine, lower: Floats, upper: Floats) -> Floats:
+def _typical(vine: Parts, lower: Floats, upper: Floats) -> Floats:
     count = _IMPUTE_PARTICLES  # all are kept, or their even spread would be lost
     draws = completion.run_filters(vine.program, lower, upper, None, count, count)[1]
     draws = draws.reshape(*lower.shape, count)

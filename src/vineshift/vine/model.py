@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
+from .._data.index import in_row_order
 from .._data.levels import order_levels
-from .._data.schema import UNSEEN, Schema, read_table
+from .._data.schema import UNSEEN, Schema
+from .._data.tables import point_out_codes, read_table
 from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
 from .._runtime.batching import batches
@@ -104,7 +106,8 @@ class Vine(Record, tag="vine"):
         [[0, 1], [1, 2]]
         """
         recipe, table = recipe_for(method, max_trees, criterion), read_table(X)
-        weights = check_weights(sample_weight, len(table.values))
+        point_out_codes([table])
+        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(table.values))
         values, schema = order_levels(table.values, table.schema, weights)
         training = prepare(
             values, schema, weights, kinds=kinds, bounds=bounds, detect=recipe.detect
@@ -183,7 +186,7 @@ class Vine(Record, tag="vine"):
         """
         n, rng = check_count(n, "n"), generator(random_state)
         if given is not None and (not isinstance(given, Mapping) or given):
-            return self.schema.decode(conditioning.sample_given(self, n, given, rng))
+            return self.schema.decode(conditioning.sample_given(self._conditional, n, given, rng))
         d = len(self.bank)
         values, size = np.empty((n, d)), max(256, _SAMPLE_CELLS // d)
         for part in batches(n, size):
@@ -200,7 +203,7 @@ class Vine(Record, tag="vine"):
         """
         rng = None if random_state is None else generator(random_state)
         values = self.schema.encode(X, unseen=UNSEEN)
-        return self.schema.fill(X, values, conditioning.impute(self, values, rng))
+        return self.schema.fill(X, values, conditioning.impute(self._conditional, values, rng))
 
     def rosenblatt(self, X: Any, random_state: Seed = 0) -> Floats:
         """Each cell's probability given the columns before it in `order`: independent uniforms.
@@ -240,9 +243,9 @@ class Vine(Record, tag="vine"):
         return compile_program(self.layers, len(self.bank))
 
     @cached_property
-    def program_starting(self) -> Callable[[frozenset[int]], Program]:
-        """Internal: the program that takes the given columns as early as it can."""
-        return lru_cache(8)(partial(compile_program, self.layers, len(self.bank)))
+    def _conditional(self) -> conditioning.Parts:
+        starting = lru_cache(8)(partial(compile_program, self.layers, len(self.bank)))
+        return conditioning.Parts(self.schema, self.bank, self.program, starting)
 
     @cached_property
     def interval_particles(self) -> int:
@@ -254,7 +257,7 @@ class Vine(Record, tag="vine"):
         """Internal: `logpdf` for encoded rows."""
         lower, upper, result = self.bank.cells(values)
         for j in self.schema.category_of:
-            unseen = values[:, j] == UNSEEN
+            unseen = conditioning.is_unseen(self.bank, j, values[:, j])
             if unseen.any():
                 lower[j, unseen] = upper[j, unseen] = np.nan
         result += completion.log_density(

@@ -1,0 +1,69 @@
+"""Rewriting the records of an older format version as those of the next.
+
+A step maps a record's tag to a function of its fields. Records arrive innermost first, so a
+function sees its children already rewritten.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .codec import Node, rewrite
+
+Step = Mapping[str, Callable[[dict[str, Any]], Any]]
+
+
+def _adding(tag: str, **defaults: Any) -> Callable[[dict[str, Any]], Node]:
+    return lambda fields: Node(tag, fields | defaults)
+
+
+def _report(fields: dict[str, Any]) -> Node:
+    """Version 1 neither located a change nor tested a response's relation to its inputs."""
+    stretches = np.tile([0, -1], (len(fields["columns"]) + len(fields["given"]), 1))
+    return Node("shift-report", fields | {"stretches": stretches, "factor_share": 1.0})
+
+
+def _source_rows(schema: Node, X: np.ndarray, **parts: Any) -> Node:
+    return Node("source-rows", {"schema": schema, "X": X, "y": None, "groups": None} | parts)
+
+
+def _alignment(fields: dict[str, Any]) -> Node:
+    """Version 1 held every column with ties at the source's range."""
+    source = fields["source"]
+    held = None if source is None else source.fields["widest"] > 0
+    return Node("alignment", fields | {"clamped": held})
+
+
+_FROM_1: Step = {
+    "schema": _adding("schema", ignored=(), empty=(), ordinary=None),
+    "shift-report": _report,
+    "response-shift": _adding(
+        "response-shift",
+        changed=False,
+        pvalue=1.0,
+        effect=0.0,
+        error_ratio=np.nan,
+        stretch=None,
+        level=None,
+    ),
+    "source-sample": lambda fields: _source_rows(X=fields.pop("values"), **fields),
+    "regression.kept-rows": lambda fields: _source_rows(**fields),
+    "alignment": _alignment,
+}
+
+_STEPS = (_FROM_1,)
+
+
+def migrated(state: Any, version: int) -> Any:
+    """The decoded state of a file of that version, in the present format."""
+    for step in _STEPS[version - 1 :]:
+        state = rewrite(state, partial(_apply, step))
+    return state
+
+
+def _apply(step: Step, node: Node) -> Any:
+    return step[node.tag](dict(node.fields)) if node.tag in step else node

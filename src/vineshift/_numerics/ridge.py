@@ -1,0 +1,86 @@
+"""Ridge regression, with the penalty chosen by exact held-out error."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime.types import Floats, Longs
+from .algebra import principal_axes
+
+_PENALTIES = 3 * np.logspace(-7, 2, 19)  # in units of the mean eigenvalue
+_FOLD_PENALTIES = 4  # tried with folds: leave-one-out's choice, and larger ones
+
+
+class Line(NamedTuple):
+    intercept: Floats  # outputs
+    slopes: Floats  # d x outputs
+    held_out: Floats  # n x outputs
+    penalty: float
+
+
+class Ridge:
+    """One eigendecomposition of a weighted design, which serves any response and penalty."""
+
+    def __init__(self, Z: Floats, weights: Floats | None = None) -> None:
+        weights = np.ones(len(Z)) if weights is None else weights
+        self._roots, self._shares = np.sqrt(weights)[:, None], weights / weights.sum()
+        self.centre = self._shares @ Z
+        design = (Z - self.centre) * self._roots
+        self._spectrum, self._axes = principal_axes(design)
+        self._scores = design @ self._axes
+        rank = max(min(len(Z), np.count_nonzero(design.any(0))), 1)
+        self._penalties = _PENALTIES * (self._spectrum.sum() / rank or 1.0)
+
+    def fit(self, Y: Floats, folds: Longs | None = None) -> Line:
+        """Rows are held out by `folds`, or one at a time. All outputs share one penalty."""
+        level = self._shares @ Y
+        response = (Y - level) * self._roots
+        along = self._scores.T @ response
+        damping = 1 / (self._spectrum[:, None] + self._penalties)
+        freedom = np.maximum(1 - self._shares[:, None] - self._scores**2 @ damping, 1e-12)
+
+        def residuals(k: int) -> Floats:
+            return response - self._scores @ (along * damping[:, k, None])
+
+        losses = sum(
+            (((y[:, None] - self._scores @ (a[:, None] * damping)) / freedom) ** 2).sum(0)
+            for y, a in zip(response.T, along.T, strict=True)
+        )
+        best = int(np.argmin(losses)) if len(Y) > 2 else len(self._penalties) - 1
+        errors = residuals(best) / freedom[:, best, None]
+        if folds is not None:
+            tried = range(best, len(self._penalties), 2)[:_FOLD_PENALTIES]
+            by_penalty = self._without_folds([residuals(k) for k in tried], tried, folds)
+            choice = int(np.argmin((by_penalty**2).sum((1, 2))))
+            best, errors = tried[choice], by_penalty[choice]
+        slopes = self._axes @ (along * damping[:, best, None])
+        held_out = Y - errors / self._roots
+        return Line(level - self.centre @ slopes, slopes, held_out, float(self._penalties[best]))
+
+    def slopes(self, Y: Floats, penalty: float) -> Floats:
+        along = self._scores.T @ (Y * self._roots)
+        return self._axes @ (along / (self._spectrum + penalty)[:, None])
+
+    def weights_at(self, point: Floats, penalty: float) -> Floats:
+        """Each row's weight in the prediction at `point`. They add up to 1."""
+        along = (point - self.centre) @ self._axes / (self._spectrum + penalty)
+        return self._shares + self._roots[:, 0] * (self._scores @ along)
+
+    def _without_folds(self, residuals: list[Floats], tried: range, folds: Longs) -> Floats:
+        """Residuals under each penalty when a fold is left out: (I - H_ff)^-1 r_f, or by Woodbury."""
+        errors = np.array(residuals)
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            part = np.column_stack([self._scores[rows], np.sqrt(self._shares[rows])])
+            gram = part.T @ part if part.shape[1] < len(rows) else None
+            for own, k in zip(errors, tried, strict=True):
+                scales = np.r_[self._spectrum + self._penalties[k], 1] * (1 + 1e-10)
+                if gram is None:
+                    own[rows] = np.linalg.solve(
+                        np.eye(len(rows)) - part / scales @ part.T, own[rows]
+                    )
+                else:
+                    own[rows] += part @ np.linalg.solve(np.diag(scales) - gram, part.T @ own[rows])
+        return errors
