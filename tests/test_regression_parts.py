@@ -8,11 +8,12 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from vineshift import _kernels
-from vineshift.regression import algebra, process
+from vineshift._numerics import algebra
+from vineshift.regression import process
 from vineshift.regression.averaging import average
 from vineshift.regression.features import Filler, Scale
 from vineshift.regression.folds import find_folds
-from vineshift.regression.ridge import fit_ridge
+from vineshift.regression.summary import fit_ridge
 from vineshift.regression.trees import boost, tree_columns
 
 from .twins import regression as twin

@@ -26,7 +26,7 @@ def stacked(n, m, gaps=0.0, decimals=9):
 @given(sizes, sizes, st.sampled_from([0, 0.2]), st.sampled_from([0, 9]))
 def test_ranks(n, m, gaps, decimals):
     values = stacked(n, m, gaps, decimals)
-    ranks, tied, bins, counts, quartiles = (out[0] for out in ranked(values, n))
+    ranks, tied, bins, counts, quartiles, medians = (out[0] for out in ranked(values, n))
     np.testing.assert_allclose(bins, twin.rank_bins(values[0]), atol=1)
     for side, rows in enumerate((slice(n), slice(n, None))):
         x = values[0, rows]
@@ -37,6 +37,18 @@ def test_ranks(n, m, gaps, decimals):
         np.testing.assert_array_equal(tied[rows][present], stats.rankdata(x[present], "min") - 1)
         np.testing.assert_array_equal(counts[side], np.bincount(bins[rows], minlength=129))
         np.testing.assert_allclose(quartiles[side], np.nanpercentile(x, [0, 25, 50, 75, 100]))
+        np.testing.assert_array_equal(medians[side], twin.bin_medians(x, bins[rows]))
+
+
+@given(sizes)
+def test_scan_of_stretches(n):
+    rng = np.random.default_rng(n)
+    bins, scores = rng.integers(0, 129, (1, n + 5), np.uint8), rng.normal(size=(1, 1, 129))
+    scores[0, 0, ::9] = np.nan
+    sums, counts = _kernels.scan_stretches(bins, 5, scores, 4, 1)
+    series = scores[0, 0, bins[0, 5:]]
+    assert counts == np.sum(series == series)
+    np.testing.assert_allclose(sums[0, 0], twin.largest_stretches(series, 4), atol=1e-9)
 
 
 @given(sizes, sizes, st.sampled_from([0, 0.1]))

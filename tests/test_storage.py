@@ -117,7 +117,7 @@ def test_only_fitted_objects_are_saved(tmp_path):
 
 def test_a_newer_file_says_to_upgrade(folder, tmp_path):
     contents = members(folder / "margin")
-    contents["model.json"] = json.dumps(json.loads(contents["model.json"]) | {"version": 2})
+    contents["model.json"] = json.dumps(json.loads(contents["model.json"]) | {"version": 99})
     with pytest.raises(ValueError, match=r"new\.vine.*upgrade"):
         vs.load(repack(contents, tmp_path / "new.vine"))
 

@@ -163,7 +163,7 @@ def test_refusals_name_the_column(frame, vine, change, message):
 
 def test_limits_are_refused_with_advice():
     with pytest.raises(ValueError, match=r"'id' has 10001 levels.*identifier"):
-        vs.Vine.from_data(pd.DataFrame({"id": [f"row {i}" for i in range(10_001)]}))
+        vs.Vine.from_data(pd.DataFrame({"id": 3 * [f"row {i}" for i in range(10_001)]}))
     with pytest.raises(ValueError, match="lower max_trees"):
         vs.Vine.from_data(np.random.default_rng(0).random((200, 1000)), "paper", 999)
     with pytest.raises(ValueError, match="20001 columns"):

@@ -24,6 +24,19 @@ def rank_bins(values):
     return np.where(np.isnan(values), BINS, places * BINS).astype(int)
 
 
+def bin_medians(values, bins):
+    inside = (np.sort(values[bins == b]) for b in range(BINS))
+    return [x[len(x) // 2] if len(x) else np.nan for x in inside]
+
+
+def largest_stretches(series, scales):
+    series, found = series[~np.isnan(series)], []
+    for length in len(series) >> np.arange(scales):
+        stops = range(len(series), length - 1, -(1 + length // 8))
+        found.append(max((series[stop - length : stop].sum() for stop in stops), key=abs))
+    return found
+
+
 def serial_scores(series, scales):
     series, scores = series - series.mean(), np.zeros(scales)
     for scale in range(scales):

@@ -110,8 +110,9 @@ def without_stringified_gaps(labels: Labels) -> Labels:
 def _read(column: Any, name: Name, argument: str) -> Floats | Labels:
     cells = read_column(column)
     if cells is None:
+        kind = column.dtype if hasattr(column, "dtype") else column.type
         raise ValueError(
-            f"column {name!r} of {argument} has type {getattr(column, 'dtype', None) or column.type}, "
+            f"column {name!r} of {argument} has type {kind}, "
             "which is not numbers, booleans, text or categories; convert it to one of these, or "
             "drop it"
         )

@@ -21,7 +21,7 @@ def library_of(X: Any) -> str:
 
 
 def in_memory(X: Any, name: str) -> Any:
-    """`X` as a frame of one of `LIBRARIES`, or as an array: of numbers, or of objects if it has text."""
+    """`X` as a frame of one of `LIBRARIES`, or as an array, of objects if it has text."""
     if library_of(X) != "numpy":
         return X
     if is_instance(X, "pyarrow", "RecordBatch"):

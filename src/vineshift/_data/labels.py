@@ -58,7 +58,7 @@ class Classes:
 def read_classes(
     parts: dict[str, Any], on_target: Flags, known: Classes | None = None
 ) -> tuple[Classes, Floats]:
-    """The classes of the stacked `parts`, and each row's code. With `known`, no class may be new."""
+    """The classes of the stacked `parts`, and each row's code. With `known`, none is new."""
     read = [_read(labels, name) for name, labels in parts.items()]
     category = Category(0, known.levels if known else (), False)
     for labels, _ in read:

@@ -132,7 +132,9 @@ def _identifies(cells: Cells, j: int) -> bool:
 def _ignoring(schema: Schema, columns: list[int]) -> Schema:
     kept = [j for j in range(len(schema.names)) if j not in columns]
     if not kept:
-        raise ValueError(f"no column is left to use: each of {listing(schema.names)} is an identifier")
+        raise ValueError(
+            f"no column is left to use: each of {listing(schema.names)} is an identifier"
+        )
     return schema.replace(
         names=tuple(schema.names[j] for j in kept),
         dtypes=tuple(schema.dtypes[j] for j in kept),

@@ -1,4 +1,4 @@
-"""What a column of text holds: numbers, categories or identifiers. The command line asks here too."""
+"""What a column of text holds: numbers, categories or identifiers."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -69,7 +69,7 @@ class Ridge:
         return self._shares + self._roots[:, 0] * (self._scores @ along)
 
     def _without_folds(self, residuals: list[Floats], tried: range, folds: Longs) -> Floats:
-        """Residuals under each penalty when a fold is left out: (I - H_ff)^-1 r_f, or by Woodbury."""
+        """Each penalty's residuals with a fold left out: (I - H_ff)^-1 r_f, or by Woodbury."""
         errors = np.array(residuals)
         for fold in np.unique(folds):
             rows = np.flatnonzero(folds == fold)

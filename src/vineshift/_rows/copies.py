@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._numerics.robust import order_statistics
 from .. import _kernels
 from .._data.copies import recur_by_chance
 from .._runtime.batching import systematic_sample
@@ -14,6 +15,7 @@ _PROBES = 48
 _MOST_COLUMNS = 12
 _MOST_ROWS = 50_000  # that are searched for near copies
 _MOST_COPIES = 10
+_CONTINUOUS = 0.75  # the share of distinct values
 _GAP = 3.0  # how much farther than its copies a row's next neighbour is
 _ATOM = 8  # a row repeated so many times the usual is a value that the table often takes
 
@@ -23,8 +25,16 @@ def copy_groups(X: Floats, others: Floats | None = None) -> Longs | None:
 
     Coarse rows also coincide by chance, and so does a row that the `others` have too.
     """
-    groups = _exact_copies(X, others)
-    return _near_copies(X) if groups is None else groups
+    # A row number or a time stamp makes no copy another case.
+    probe = X[systematic_sample(len(X), _PROBES)]
+    steps = np.diff(probe, axis=0)
+    counting = (steps > 0).all(0) | (steps < 0).all(0)
+    columns = np.flatnonzero(~counting | counting.all() | (len(probe) < _PROBES / 2))
+    variety = (np.diff(np.sort(probe[:, columns], axis=0), axis=0) > 0).sum(0) / len(probe)
+    # Copies agree in every column, so one with no tie rules them out at little cost.
+    finest = np.sort(X[:, columns[variety.argmax()]])
+    groups = None if (np.diff(finest) > 0).all() else _exact_copies(X, columns, others)
+    return _near_copies(X, columns[variety > _CONTINUOUS]) if groups is None else groups
 
 
 def design_effect(groups: Longs | None) -> float:
@@ -32,18 +42,7 @@ def design_effect(groups: Longs | None) -> float:
     return 1.0 if groups is None else float(np.bincount(groups)[groups].mean())
 
 
-def _exact_copies(X: Floats, others: Floats | None) -> Longs | None:
-    # A row number or a time stamp makes no copy another case.
-    probe = X[systematic_sample(len(X), _PROBES)]
-    steps = np.diff(probe, axis=0)
-    counting = (steps > 0).all(0) | (steps < 0).all(0)
-    columns = np.flatnonzero(~counting | counting.all() | (len(probe) < _PROBES / 2))
-    # Copies agree in every column, so one with no tie rules them out at little cost.
-    finest = columns[
-        np.count_nonzero(np.diff(np.sort(probe[:, columns], axis=0), axis=0), 0).argmax()
-    ]
-    if np.diff(np.sort(X[:, finest])).all() and not np.isnan(X[:, finest]).any():
-        return None
+def _exact_copies(X: Floats, columns: Longs, others: Floats | None) -> Longs | None:
     keys = _row_keys(X, columns)
     distinct, first, groups, counts = np.unique(keys, True, True, True)
     if (
@@ -65,17 +64,16 @@ def _row_keys(X: Floats, columns: Longs) -> np.ndarray:
     return _kernels.row_keys(table, thread_count())
 
 
-def _near_copies(X: Floats) -> Longs | None:
-    """Clusters in the continuous columns, if most rows have a few neighbours far closer than the rest."""
-    if not _PROBES <= len(X) <= _MOST_ROWS:
+def _near_copies(X: Floats, columns: Longs) -> Longs | None:
+    """Clusters in these continuous columns, if most rows have a few very close neighbours."""
+    # On a line, such gaps are common by chance.
+    if len(columns) < 2 or not _PROBES <= len(X) <= _MOST_ROWS:
         return None
     probes = systematic_sample(len(X), _PROBES)
-    ordered = np.sort(X[probes], axis=0)
-    columns = np.flatnonzero((np.diff(ordered, axis=0) > 0).mean(0) > 0.75)
     columns = columns[systematic_sample(len(columns), _MOST_COLUMNS)]
-    if len(columns) < 2:  # on a line, such gaps are common by chance
-        return None
-    low, middle, high = ordered[[_PROBES // 8, _PROBES // 2, -_PROBES // 8]][:, columns]
+    low, middle, high = order_statistics(
+        np.sort(X[probes][:, columns], axis=0), np.array([0.1, 0.5, 0.9])
+    )
     points = np.nan_to_num((X[:, columns] - middle).clip(-1e3 * (high - low), 1e3 * (high - low)))
     points /= high - low
     squares = np.einsum("ij,ij->i", points, points) - 2 * points[probes] @ points.T

@@ -4,8 +4,8 @@ Under the null, both tables are stretches of one stationary series, and either m
 or shuffled since. So a column has one long-run variance, which sums over blocks of rows estimate.
 Correlation between neighbours is *memory* if it fades within a few rows, and otherwise a *trend*.
 A trend beside a sort key or a shuffled table is a sort, and is ignored. Memory beside a shuffled
-table belongs to both. Whatever one table shows beside a steady one that is not shuffled cannot belong
-to their common series: it is a change, and no reason to doubt that table's mean.
+table belongs to both. Whatever one table shows beside a steady one that is not shuffled cannot
+belong to their common series: it is a change, and no reason to doubt that table's mean.
 """
 
 from __future__ import annotations

@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._data.domains import Domains
+from .._data.domains import Domains, Rows
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._recipe import Recipe
 from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import LOW_SCALE, STEP, MarginBank
+from ..margins.fit import fit_margins
 from ..margins.training import prepare
 from ..shift.report import ShiftReport
 from ..vine.fitting import Policy, Tree, fit_trees
@@ -132,5 +133,21 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
     ]
     if not moved:
         return Alignment(schema, report, nothing)
-    banks = source_bank.take(moved), vine.bank.take(moved)
-    return Alignment(schema, report, np.array(columns)[moved], *banks, reach)
+    old, new = (
+        _own_values(bank, rows, moved)
+        for bank, rows in ((source_bank, source), (vine.bank, target))
+    )
+    return Alignment(schema, report, np.array(columns)[moved], old, new, reach)
+
+
+def _own_values(bank: MarginBank, rows: Rows, columns: list[int]) -> MarginBank:
+    """Those margins, the discrete ones without the values that only the other domain has."""
+
+    def margin(j: int) -> MarginBank:
+        if not bank.is_discrete[j]:
+            return bank.single(j)
+        return fit_margins(
+            prepare(rows.X[:, [j]], Schema.of_array(1), rows.weights, kinds="discrete")
+        )
+
+    return MarginBank.join([margin(j) for j in columns])

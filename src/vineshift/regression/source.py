@@ -121,7 +121,8 @@ def fit_source(schema: Schema, rows: Rows, target: Rows | None, seed: int) -> So
     spread = fit_spread(np.hypot(errors, floor), sample.weights, cues, np.array([0, 0.5]), 4)
     standard = errors / np.exp(spread[0] + cues @ spread[1:])
     return Source(
-        SourceRows.of(schema, rows, len(rows)), encoder, seed, domains, (pooled, *singles), surroundings, spread,
+        SourceRows.of(schema, rows, len(rows)), encoder, seed, domains,
+        (pooled, *singles), surroundings, spread,
         knots, Residuals.of(standard, mean, sample.weights, knots), sample.folds, errors,
         sample.weights,
     )  # fmt: skip

@@ -88,7 +88,7 @@ def scan_margins(ranks: Ranks) -> Scan:
 
 
 def locate_pair(ranks: Ranks, first: int, second: int) -> tuple[int, int]:
-    """The stretch of the target in which two columns are correlated otherwise than in the source."""
+    """The stretch of the target in which two columns' correlation is not the source's."""
     products = []
     for pair in np.split(ranks.ranks[[first, second]], ranks.sizes[:1], axis=1):
         places = np.where(
@@ -103,7 +103,8 @@ def locate_pair(ranks: Ranks, first: int, second: int) -> tuple[int, int]:
 def find_stretch(scores: Floats, time: float = 1.0) -> tuple[int, int]:
     """Where a step, an excursion or a ramp starts and stops, or `WHOLE` if none stands out.
 
-    Without a change the scores have mean 0, variance 1 and that autocorrelation `time`. NaN is skipped.
+    Without a change the scores have mean 0, variance 1 and that autocorrelation `time`.
+    NaN is skipped.
     """
     rows = np.flatnonzero(scores == scores)
     x, m = scores[rows], len(rows)
@@ -128,7 +129,7 @@ def find_stretch(scores: Floats, time: float = 1.0) -> tuple[int, int]:
 
 
 def _best_interval(running: Floats) -> tuple[int, int]:
-    """The stretch with the largest squared sum over its length: on a grid, then an end at a time."""
+    """The stretch with the largest squared sum over its length: on a grid, then refined."""
     m = len(running) - 1
     fits = []
     for length in m >> np.arange(m.bit_length() - 1):

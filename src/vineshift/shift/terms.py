@@ -55,7 +55,9 @@ class Terms:
 
     def by_column(self, amounts: Floats) -> Floats:
         """An amount for each term, added up by input. A product's is split evenly."""
-        return np.bincount(self._owners.ravel(), np.tile(amounts / 2, 2), len(self._centre)).astype(float)
+        return np.bincount(self._owners.ravel(), np.tile(amounts / 2, 2), len(self._centre)).astype(
+            float
+        )
 
     def _scores(self, X: Floats) -> Floats:
         return np.nan_to_num((X - self._centre) / self._scale, copy=False).clip(-_FAR, _FAR)

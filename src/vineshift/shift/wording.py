@@ -98,8 +98,8 @@ def _dependence(report: Findings) -> str:
     if count := int(np.sum(report.block_lengths > 1)):
         return (
             f"Neighbouring rows are alike in {count} of {len(report.columns)} columns, so these "
-            f"were tested in blocks of up to {report.block_lengths.max():,} rows: {worth}. If the order "
-            "of the rows means nothing, pass block_length=1."
+            f"were tested in blocks of up to {report.block_lengths.max():,} rows: {worth}. "
+            "If the order of the rows means nothing, pass block_length=1."
         )
     if report.was_sorted:
         return "Rows look sorted, so their order was ignored."

@@ -1,0 +1,81 @@
+"""Labels, weights and groups find their rows, and marks for a missing label are understood."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import vineshift as vs
+from vineshift._data.domains import read_domains
+
+
+@pytest.fixture
+def frame(rng):
+    return pd.DataFrame(rng.normal(size=(40, 2)), index=[f"row {i}" for i in range(40)])
+
+
+def test_series_are_paired_by_index(frame):
+    y, groups = frame[0] + 1, pd.Series(np.arange(40) // 4, frame.index)
+    domain, weights = pd.Series(np.repeat([0, -1], 20), frame.index), frame[1].abs()
+    found = read_domains(
+        frame, y[::-1], domain[::-1], sample_weight=weights[::-1], groups=groups[::-1]
+    )
+    np.testing.assert_array_equal(found.target.y, y[20:])
+    np.testing.assert_array_equal(found.target.weights, weights[20:])
+    np.testing.assert_array_equal(found.target.groups, groups[20:])
+    source = vs.VineRegressor().fit(frame, y)
+    assert source.adapt(frame, y[::-1]).score(frame, y[::-1]) > 0.99
+    log_density = source.predict_log_density
+    np.testing.assert_array_equal(log_density(frame, y[::-1]), log_density(frame, y))
+
+
+def test_an_unrelated_index_is_positional_and_a_doubtful_one_refused(frame):
+    y = pd.Series(np.arange(40.0))[::-1]
+    np.testing.assert_array_equal(read_domains(frame, y).source.y, y)
+    with pytest.raises(ValueError, match="index of y"):
+        read_domains(frame.reset_index(drop=True), y)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "classes"),
+    [
+        (["a", "b"], np.array(["a", np.nan]), ["a", "b"]),
+        (["a", "b"], np.array(["a", None]).astype(str), ["a", "b"]),
+        (["a", "None"], ["None", -1], ["None", "a"]),
+        ([1, 2], [1.0, np.nan], [1, 2]),
+        ([1, 2], ["1", ""], [1, 2]),
+        (
+            pd.Series([2**60, 2**60 + 1], dtype="Int64"),
+            pd.Series([2**60, None], dtype="Int64"),
+            [2**60, 2**60 + 1],
+        ),
+        ([True, False], pd.Series([True, None], dtype="boolean"), [False, True]),
+    ],
+)
+def test_classes_with_gaps(source, target, classes):
+    X = np.eye(2)
+    found = read_domains(X, source, X_target=X, y_target=target, classes=True)
+    assert repr(list(found.classes.levels)) == repr(classes)
+    assert np.isnan(found.target.y).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Int64", object])
+def test_whole_classes_stay_whole_beside_a_gap(rng, dtype):
+    X = rng.normal(size=(60, 2))
+    y = pd.Series([None, *(3 + (X[1:, 0] > 0))], dtype=dtype)
+    assert vs.VineClassifier().fit(X, y).predict(X).dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "hidden"),
+    [
+        ([5, 7, 9, 6], [-1] * 6, 6),
+        ([-1, 0, 1, 2], [-1] * 6, 6),
+        ([5, 7, 9, 6], [8, -1, -1, -1, -1, -1], 5),
+        ([5, 7, 9, 6], [-1, -2, 0, -1, 3, 1], 0),
+        ([-1, 0, 1, 2], [-1, -1, -1, -1, -1, 0], 0),
+        ([5.5, 7, 9, 6], [-1] * 6, 0),
+    ],
+)
+def test_minus_one_is_a_mask_only_where_it_cannot_be_a_label(rng, source, target, hidden):
+    found = read_domains(rng.random((10, 1)), np.r_[source, target], np.repeat([1, -2], [4, 6]))
+    assert np.isnan(found.target.y).sum() == hidden
