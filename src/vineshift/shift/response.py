@@ -29,6 +29,7 @@ _FOLDS = 6
 _MOST_ROWS = 4000  # a domain, that fit and test the model
 _MOST_CLASSES = 6
 _FEWEST_ROWS = 10, 2  # with labels, in the source and the target
+_LEAST_VARIANCE = 0.003  # of a direction in the inputs, for weights to balance it
 _WILD = 3.0  # errors are held within so many of their standard deviations
 
 
@@ -207,7 +208,8 @@ def _test_errors(
     old = model.symptoms(model.errors, model.line.held_out)
     new = model.symptoms(model.new_errors, model.predicted)[rows] - old.mean(0)
     old, new_design = old - old.mean(0), model.new_design[rows] - ridge.centre
-    weights = ridge.weights_at(ridge.centre + new_design.mean(0), model.line.penalty / 10)
+    penalty = max(model.line.penalty / 10, n * _LEAST_VARIANCE)
+    weights = ridge.weights_at(ridge.centre + new_design.mean(0), penalty)
     difference = new.mean(0) - weights @ old
     trend = ridge.slopes(old, max(model.line.penalty, n / 10))
     influences = (

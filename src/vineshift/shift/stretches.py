@@ -117,7 +117,7 @@ def find_stretch(scores: Floats, time: float = 1.0) -> tuple[int, int]:
     steps = np.arange(m, 0, -1.0)
     ramps = np.cumsum((running[-1] - running[:-1])[::-1])[::-1] ** 2
     ramps /= steps * (steps + 1) * (2 * steps + 1) / 6
-    if m - length < max(_SHORTEST, time):
+    if m - length < max(_SHORTEST, time, m / 20):
         return WHOLE
     contrast = inside / length - (running[-1] - inside) / (m - length)
     error = np.sqrt(min(time / length, 1) + min(time / (m - length), 1))
