@@ -35,18 +35,16 @@ def dominated_share(
     const int16_t[:, :, ::1] sample not None, const int16_t[:, ::1] corners not None, int n_threads
 ):
     """For a blocks x d x 256 sample and n x d corners, all below 2^14 in size."""
-    cdef Py_ssize_t task, done = 0, stop, n = corners.shape[0], d = corners.shape[1]
+    cdef Py_ssize_t task, n = corners.shape[0], d = corners.shape[1]
     require(0 < sample.shape[0] < 32768 and sample.shape[1] == d > 0 and sample.shape[2] == BLOCK,
             "malformed sample")
     result = np.empty(n)
     cdef double[::1] share = result
     cdef double cost = 4.0 * sample.shape[0] * d
     n_threads = threads_for(cost * n, n_threads)
-    while done < count_blocks(n, CORNERS):
-        stop = min(count_blocks(n, CORNERS), done + batch_for(CORNERS * cost, n_threads))
-        for task in prange(done, stop, nogil=True, num_threads=n_threads):
+    cdef Batch batch = batches_of(count_blocks(n, CORNERS), CORNERS * cost, n_threads)
+    while next_batch(&batch):
+        for task in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
             count_dominated(&sample[0, 0, 0], d, sample.shape[0], &corners[task * CORNERS, 0],
                             min(<Py_ssize_t>CORNERS, n - task * CORNERS), &share[task * CORNERS])
-        done = stop
-        PyErr_CheckSignals()
     return result

@@ -64,7 +64,7 @@ def place_latents(
     const double[:, ::1] coefficients not None, int n_sweeps, int n_threads,
 ):
     """Gibbs sweeps over the coarse `columns` of `scores`, in place."""
-    cdef Py_ssize_t block, done = 0, stop, m = columns.shape[0], n = scores.shape[1]
+    cdef Py_ssize_t block, m = columns.shape[0], n = scores.shape[1]
     require(m > 0 and n > 0 and lower.shape[0] == upper.shape[0] == keys.shape[0] == m
             and lower.shape[1] == upper.shape[1] == n and partners.shape[0] == m * MAX_PARTNERS
             and coefficients.shape[0] == m and coefficients.shape[1] == N_COEFFICIENTS,
@@ -74,9 +74,7 @@ def place_latents(
     cdef Coarse coarse = Coarse(&scores[0, 0], &lower[0, 0], &upper[0, 0], &columns[0],
                                 &partners[0], &keys[0], &coefficients[0, 0], m, n)
     n_threads = threads_for(8.0 * n_sweeps * m * n, n_threads)
-    while done < count_blocks(n, BLOCK):
-        stop = min(count_blocks(n, BLOCK), done + batch_for(8.0 * n_sweeps * m * BLOCK, n_threads))
-        for block in prange(done, stop, nogil=True, num_threads=n_threads):
+    cdef Batch batch = batches_of(count_blocks(n, BLOCK), 8.0 * n_sweeps * m * BLOCK, n_threads)
+    while next_batch(&batch):
+        for block in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
             redraw_block(&coarse, n_sweeps, block * BLOCK)
-        done = stop
-        PyErr_CheckSignals()

@@ -273,7 +273,7 @@ cdef class Margins:
 
         Without `intervals`, upper is lower.
         """
-        cdef Py_ssize_t block, start, j, done = 0, stop, n = X.shape[0]
+        cdef Py_ssize_t block, start, j, n = X.shape[0]
         require(X.shape[1] == self.d, "X must have a column for each margin")
         lower = np.empty((self.d, n))
         upper = np.empty((self.d, n)) if intervals else lower
@@ -282,16 +282,14 @@ cdef class Margins:
         cdef double[::1] terms = log_density
         n_threads = threads_for(6.0 * n * self.d, n_threads)
         cdef Py_ssize_t size = block_for(n, 6.0 * self.d, n_threads)
-        while done < n:
-            stop = min(n, done + size * batch_for(6.0 * size * self.d, n_threads))
-            for block in prange(count_blocks(stop - done, size), nogil=True, num_threads=n_threads):
-                start = done + block * size
+        cdef Batch batch = batches_of(count_blocks(n, size), 6.0 * size * self.d, n_threads)
+        while next_batch(&batch):
+            for block in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
+                start = block * size
                 for j in range(self.d):
                     score_column(&self.views[j], <const char*>&X[start, j], X.strides[0],
                                  min(size, n - start), &low[j, start],
                                  &high[j, start] if intervals else NULL, &terms[start])
-            done = stop
-            PyErr_CheckSignals()
         return lower, upper, log_density
 
     def values(self, const double[:, ::1] scores, int n_threads):

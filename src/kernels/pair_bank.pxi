@@ -228,7 +228,7 @@ cdef class Pairs:
         With `scores`, inputs and h values are normal scores.
         """
         cdef const Pair* pair = self.get(index)
-        cdef Py_ssize_t task, start, done = 0, stop, n = u.shape[0]
+        cdef Py_ssize_t task, start, n = u.shape[0]
         cdef int64_t invalid = 0
         cdef int64_t* flag = &invalid
         require(u.shape[1] == 2, "u must have two columns")
@@ -237,15 +237,13 @@ cdef class Pairs:
         cdef double cost = 4.0 + pair_cost(pair) * (6 if quantity == HINV else 1)
         n_threads = threads_for(n * cost, n_threads)
         cdef Py_ssize_t size = block_for(n, cost, n_threads)
-        while done < n:
-            stop = min(n, done + size * batch_for(size * cost, n_threads))
-            for task in prange(count_blocks(stop - done, size), nogil=True, num_threads=n_threads):
-                start = done + task * size
+        cdef Batch batch = batches_of(count_blocks(n, size), size * cost, n_threads)
+        while next_batch(&batch):
+            for task in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
+                start = task * size
                 evaluate_pair_block(pair, side, quantity, <const char*>&u[start, 0], u.strides[0],
                                     u.strides[1], min(size, n - start), scores, &out[start], flag)
             require(not invalid, "u must lie in [0, 1], with no NaN")
-            done = stop
-            PyErr_CheckSignals()
         return result
 
     def transform(
@@ -259,7 +257,7 @@ cdef class Pairs:
         Only the `wanted` rows are filled. With `influence`, from `fit_pairs` on these rows and
         weights, the scores are leave-one-out.
         """
-        cdef Py_ssize_t task, e, slot, start, done = 0, stop, n = scores.shape[1]
+        cdef Py_ssize_t task, e, slot, start, n = scores.shape[1]
         cdef bint weighted = weights is not None, left_out = influence is not None
         check_edges(scores, first, second, weights, source_weight)
         require(first.shape[0] == self.size, "there must be an edge for each copula")
@@ -273,9 +271,9 @@ cdef class Pairs:
             cost = max(cost, pair_cost(self.pairs + e))
         n_threads = threads_for(n * cost * wanted.shape[0], n_threads)
         cdef Py_ssize_t size = block_for(n, cost, 1), n_blocks = count_blocks(n, size)
-        while done < n_blocks * wanted.shape[0]:
-            stop = min(n_blocks * wanted.shape[0], done + batch_for(size * cost, n_threads))
-            for task in prange(done, stop, nogil=True, num_threads=n_threads,
+        cdef Batch batch = batches_of(n_blocks * wanted.shape[0], size * cost, n_threads)
+        while next_batch(&batch):
+            for task in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads,
                                schedule="guided"):
                 slot, start = wanted[task // n_blocks], task % n_blocks * size
                 e = slot // 2
@@ -286,8 +284,6 @@ cdef class Pairs:
                     &weights[start] if weighted else NULL, n_source - start, source_weight[e],
                     &influence[e, 0] if left_out else NULL, low, high, &out[slot, start],
                 )
-            done = stop
-            PyErr_CheckSignals()
         return result
 
 

@@ -135,7 +135,7 @@ def fit_pairs(
     The first `n_source` observations count `source_weight[e]` times their weight, and only the
     rest judge the fit. `mode` is 0 for Gaussian copulas alone, 1 for rough gains alone, else 2.
     """
-    cdef Py_ssize_t e, done = 0, stop, n = scores.shape[1], m = first.shape[0]
+    cdef Py_ssize_t e, n = scores.shape[1], m = first.shape[0]
     cdef bint weighted = weights is not None
     check_edges(scores, first, second, weights, source_weight)
     require(0 <= n_source <= n and GAUSSIAN_ONLY <= mode <= FULL_FIT, "bad n_source or mode")
@@ -151,23 +151,22 @@ def fit_pairs(
     cdef double[:, ::1] spare = np.empty((n_threads, 3 * n))
     storage = new_storage(n_threads * sizeof(PairWork))
     cdef PairWork* work = <PairWork*>address_of(storage)
-    while done < m:
-        stop = min(m, done + batch_for(cost, n_threads))
-        for e in prange(done, stop, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    cdef Batch batch = batches_of(m, cost, n_threads)
+    while next_batch(&batch):
+        for e in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads,
+                        schedule="dynamic"):
             fit_edge(
                 &scores[first[e], 0], &scores[second[e], 0], &weights[0] if weighted else NULL, n,
                 n_source, source_weight[e], mode, &spare[threadid(), 0], work + threadid(),
                 &kinds[e], &parameters[e, 0], &gains[e], &influence[e, 0],
                 &tables[e, 0, 0, 0] if mode == FULL_FIT else <float*>NULL,
             )
-        done = stop
-        PyErr_CheckSignals()
-    done = 0
+    cdef Py_ssize_t n_tables = 0
     for e in range(tables.shape[0]):
         if kinds[e] == TABULATED:
-            if done < e:
-                memcpy(&tables[done, 0, 0, 0], &tables[e, 0, 0, 0], 2 * sizeof(Grid))
-            done += 1
+            if n_tables < e:
+                memcpy(&tables[n_tables, 0, 0, 0], &tables[e, 0, 0, 0], 2 * sizeof(Grid))
+            n_tables += 1
     tables = None
-    all_tables.resize((done, 2, GRID, GRID), refcheck=False)
+    all_tables.resize((n_tables, 2, GRID, GRID), refcheck=False)
     return all_kinds, all_parameters, all_tables, all_gains, all_influence

@@ -101,6 +101,23 @@ cdef inline Py_ssize_t batch_for(double nanoseconds, int n_threads) noexcept nog
     return n_threads * <Py_ssize_t>max(1.0, 1.5e8 / max(nanoseconds, 1.0))
 
 
+cdef struct Batch:
+    Py_ssize_t start, stop  # the tasks to run now
+    Py_ssize_t size, n_tasks
+
+
+cdef inline Batch batches_of(Py_ssize_t n_tasks, double nanoseconds, int n_threads) noexcept:
+    """Tasks of the given cost each, for a ``while next_batch(&batch)`` loop around a `prange`."""
+    return Batch(start=0, stop=0, size=batch_for(nanoseconds, n_threads), n_tasks=n_tasks)
+
+
+cdef inline bint next_batch(Batch* batch) except -1:
+    """Look for Ctrl-C, then move on to the next tasks. False when none is left."""
+    PyErr_CheckSignals()
+    batch.start, batch.stop = batch.stop, min(batch.n_tasks, batch.stop + batch.size)
+    return batch.start < batch.stop
+
+
 cdef inline void* aligned(const void* address) noexcept nogil:
     """The next cache-line boundary."""
     return <void*>((<size_t>address + 63) & ~(<size_t>63))

@@ -229,19 +229,17 @@ cdef class Chains:
 
     def generate(self, double[:, ::1] scores not None, double limit, int n_threads):
         """Turn d x n independent uniforms, in place, into normal scores within the limit."""
-        cdef Py_ssize_t task, start, done = 0, stop, n = scores.shape[1]
+        cdef Py_ssize_t task, start, n = scores.shape[1]
         require(scores.shape[0] == self.d, "there must be a row of uniforms for each column")
         n_threads = threads_for(2 * self.cost * n, n_threads)
         cdef Py_ssize_t size = block_for(n, 2 * self.cost, n_threads)
         cdef double[:, ::1] slots = np.empty((n_threads, self.n_slots * BLOCK + 8))
-        while done < n:
-            stop = min(n, done + size * batch_for(3 * size * self.cost, n_threads))
-            for task in prange(count_blocks(stop - done, size), nogil=True, num_threads=n_threads):
-                start = done + task * size
+        cdef Batch batch = batches_of(count_blocks(n, size), 3 * size * self.cost, n_threads)
+        while next_batch(&batch):
+            for task in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
+                start = task * size
                 generate_rows(self.chains, self.d, &scores[0, start], n, min(size, n - start),
                               limit, <double*>aligned(&slots[threadid(), 0]))
-            done = stop
-            PyErr_CheckSignals()
 
     def walk(
         self, const double[:, ::1] lower not None, const double[:, ::1] upper not None,
@@ -253,7 +251,7 @@ cdef class Chains:
         The log-density is the copula's, times the margins' probabilities of the cells that are
         intervals. With `whitening`, the sparse (starts, columns, values), gaps get guided draws.
         """
-        cdef Py_ssize_t task, start, done = 0, stop, n = lower.shape[1]
+        cdef Py_ssize_t task, start, n = lower.shape[1]
         require(lower.shape[0] == upper.shape[0] == self.d and upper.shape[1] == n and n > 0,
                 "there must be a row of cells for each column")
         require(0 <= keep <= particles and 1 <= particles <= BLOCK, "bad number of particles")
@@ -283,18 +281,16 @@ cdef class Chains:
         cdef Py_ssize_t size = 1 if guided else min(block_for(n, cost, n_threads),
                                                     BLOCK // particles)
         cdef double[:, ::1] slots = np.empty((n_threads, room))
-        while done < n:
-            stop = min(n, done + size * batch_for(size * cost, n_threads))
-            for task in prange(count_blocks(stop - done, size), nogil=True, num_threads=n_threads,
+        cdef Batch batch = batches_of(count_blocks(n, size), size * cost, n_threads)
+        while next_batch(&batch):
+            for task in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads,
                                schedule="guided"):
-                start = done + task * size
+                start = task * size
                 if guided:
                     filter_row(&walk, start, <double*>aligned(&slots[threadid(), 0]))
                 else:
                     walk_rows(&walk, start, min(size, n - start),
                               <double*>aligned(&slots[threadid(), 0]))
-            done = stop
-            PyErr_CheckSignals()
         return results
 
 
