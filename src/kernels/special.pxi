@@ -1,4 +1,5 @@
 # Branch-free elementary functions. Unlike libm's, they vectorise when inlined in a loop.
+# tools/coefficients.py derives the fitted polynomials; exp and log use their Taylor series.
 
 cdef extern from *:
     const double LOG_ROOT_TWO_PI "0.91893853320467274178"
