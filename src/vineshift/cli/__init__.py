@@ -12,7 +12,7 @@ from .._runtime.threads import threads
 from .arguments import build_parser
 from .console import BAD_INPUT, BROKEN_PIPE, FAULT, INTERRUPTED, say
 
-_EXTRAS = {"cli": ("pandas", "pyarrow", "tqdm"), "plot": ("matplotlib",)}
+_EXTRAS = {"cli": ("pandas", "pyarrow", "python_calamine", "tqdm"), "plot": ("matplotlib",)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

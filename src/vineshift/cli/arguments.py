@@ -9,6 +9,7 @@ from .. import __version__
 from .console import BAD_INPUT, SHIFTED
 
 KINDS = ("regressor", "classifier", "density", "aligner")
+_FORMATS = "CSV, gzipped CSV, Parquet or an Excel workbook"
 _LIST: dict[str, Any] = {"action": "append", "default": []}
 
 
@@ -72,7 +73,7 @@ def _fit(parser: ArgumentParser) -> None:
 
 def _applying(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a file from vineshift fit or vineshift.save")
-    parser.add_argument("file", help="CSV, gzipped CSV or Parquet")
+    parser.add_argument("file", help=_FORMATS)
 
 
 def _predict(parser: ArgumentParser) -> None:
@@ -105,7 +106,7 @@ def _table_output(parser: ArgumentParser) -> None:
 
 
 def _domains(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help="the source: CSV, gzipped CSV or Parquet")
+    parser.add_argument("file", help=f"the source: {_FORMATS}")
     parser.add_argument("target_files", nargs="*", metavar="target_file", help="or use --domain")
     add = parser.add_argument_group("source and target").add_argument
     add("--domain", metavar="COLUMN", help="the column that tells source rows from target rows")
@@ -127,7 +128,16 @@ def _reading(parser: ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="CHAR", help=". or , (by default detected)")
     add("--thousands", type=_character, metavar="CHAR", help="the mark between thousands")
     add("--header-row", type=_count(0), metavar="N", help="the row of column names; 0 for none")
-    add("--encoding", default="utf-8", metavar="NAME", help="default utf-8")
+    each = "one for all files, or one for each in their order"
+    add(
+        "--encoding",
+        action="extend",
+        type=_names,
+        default=[],
+        metavar="NAMES",
+        help=f"default utf-8; {each}",
+    )
+    add("--sheet", **_LIST, metavar="NAMES", help=f"of a workbook, by default the first; {each}")
 
 
 def _general(parser: ArgumentParser) -> None:
@@ -164,6 +174,10 @@ def _fraction(text: str) -> float:
 
 def _fractions(text: str) -> list[float]:
     return [_fraction(part) for part in text.split(",")]
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _setting(text: str) -> tuple[str, str]:

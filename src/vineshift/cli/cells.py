@@ -42,9 +42,17 @@ class Reader:
 
     def __init__(self, sheet: Sheet, options: Namespace) -> None:
         self.sheet, self._options = sheet, options
+        self._always_missing = {"", *map(tidy, options.missing)}
+        self._levels: dict[str, set[str]] = {}
         self._missing = pa.array([*_MISSING, *map(tidy, options.missing)])
         self._codes = [float(c.replace(",", ".")) for c in options.missing if is_number(c)]
         self._parsed: dict[str, tuple[Floats, np.ndarray]] = {}
+
+    def keep_levels(self, name: str, levels: Iterable[Any] | None = None) -> None:
+        """Have `text` keep "NA" and the like in this column: those among `levels`, or all."""
+        if (found := self.sheet.find(name)) is not None:
+            words = self._missing.to_pylist() if levels is None else levels
+            self._levels[found] = set(words) - self._always_missing
 
     def kind(self, name: str) -> str:
         """What most of the column's distinct values are."""
@@ -90,9 +98,19 @@ class Reader:
 
     def text(self, name: str) -> np.ndarray:
         """Objects: str, or None where missing."""
-        coded = self._present(name).cast(pa.string()).dictionary_encode()
-        levels = [tidy(level) for level in coded.dictionary.to_pylist()]
+        cells = self.sheet.columns[name]
+        if pa.types.is_floating(cells.type):
+            cells = pc.if_else(pc.is_nan(cells), None, cells)
+        missing = set(self._missing.to_pylist()) - self._levels.get(name, set())
+        coded = cells.cast(pa.string()).dictionary_encode()
+        levels = [None if cell in missing else tidy(cell) for cell in coded.dictionary.to_pylist()]
         return np.array([*levels, None], object)[coded.indices.fill_null(-1).to_numpy()]
+
+    def labels(self, name: str) -> np.ndarray:
+        """As `text`, for a column of groups or domains. Among other text, "NA" is a name too."""
+        if self.kind(name) in (TEXT, EMPTY):
+            self.keep_levels(name)
+        return self.text(name)
 
     def matches(self, name: str, lists: Iterable[str], option: str) -> np.ndarray:
         """Which rows hold one of the comma-separated values. 2015 matches 2015.0."""
@@ -125,7 +143,12 @@ class Reader:
 
     @cached_property
     def _first_cells(self) -> pa.Array:
-        texts = [cells[:1000] for cells in self.sheet.columns.values() if cells.type == pa.string()]
+        """Of those written as text, since a workbook's numbers tell nothing about notation."""
+        texts = [
+            cells[:1000].filter(~self._stored_as_number(name)[:1000])
+            for name, cells in self.sheet.columns.items()
+            if cells.type == pa.string()
+        ]
         return pa.concat_arrays(texts) if texts else pa.array([""])
 
     @cached_property
@@ -142,6 +165,10 @@ class Reader:
         hinted = self.sheet.separator == ";" or _share(cells, r"^[1-9]\d\d$") > 0
         return doubtful.to_numpy(zero_copy_only=False) & hinted
 
+    def _stored_as_number(self, name: str) -> np.ndarray:
+        marks = self.sheet.stored_as_number.get(name)
+        return np.zeros(len(self.sheet), bool) if marks is None else np.asarray(marks)
+
     def _present(self, name: str) -> pa.Array:
         cells = self.sheet.columns[name]
         if cells.type != pa.string():
@@ -152,10 +179,11 @@ class Reader:
         """The numbers, with NaN for a gap, and which cells are neither."""
         if name not in self._parsed:
             cells = self._present(name)
-            bad = np.zeros(len(cells), bool)
+            bad, stored = np.zeros(len(cells), bool), self._stored_as_number(name)
             try:
                 if cells.type == pa.string():
-                    cells = self._in_plain_notation(cells)
+                    plain = self._in_plain_notation(cells)
+                    cells = pc.if_else(stored, cells, plain) if stored.any() else plain
                 numbers = cells.cast(pa.float64(), safe=False)
             except pa.ArrowNotImplementedError:
                 raise ValueError(
@@ -166,7 +194,7 @@ class Reader:
                 good = pc.match_substring_regex(cells, _PLAIN).fill_null(True)
                 numbers = pc.if_else(good, cells, None).cast(pa.float64())
                 bad = ~good.to_numpy(zero_copy_only=False)
-            bad |= self._doubtful_points(self._present(name))
+            bad |= self._doubtful_points(self._present(name)) & ~stored
             values = numbers.to_numpy(zero_copy_only=False)
             values = np.where(np.isin(values, self._codes), np.nan, values)
             self._parsed[name] = values, bad | (np.abs(values) > MAX_MAGNITUDE)

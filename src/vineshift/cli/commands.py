@@ -33,7 +33,7 @@ from .selection import (
     select_for_model,
 )
 from .sheet import Sheet, is_number, tidy
-from .writing import check_output, records, write_table
+from .writing import check_output, exact_column, records, write_table
 
 _ROWS_PER_STEP = 2**15
 
@@ -124,14 +124,14 @@ def predict(options: Namespace) -> None:
     reader, X = select_for_model(schema, options, account)
     kept = reader.sheet.names(options.keep, "--keep")
     account.left_out = {name: why for name, why in account.left_out.items() if name not in kept}
-    account.add("input", described(options, options.file), Side(X))
+    account.add("input", described(options, reader.sheet.path), Side(X))
     _echo(account, options)
     parts = steps(list(batches(len(X), _ROWS_PER_STEP)), "predicting")
     blocks = [_predictions(model, kind, X.iloc[part], options) for part in parts]
     result = pd.concat(blocks, ignore_index=True)
     if clashes := [name for name in kept if name in result.columns]:
         raise ValueError(f"--keep: the output has its own {listing(clashes)}")
-    copied = pd.DataFrame({name: reader.sheet.columns[name].to_pandas() for name in kept})
+    copied = pd.DataFrame({name: exact_column(reader.sheet.original(name)) for name in kept})
     _deliver(pd.concat([copied, result], axis=1) if kept else result, options, account)
 
 
@@ -148,9 +148,11 @@ def evaluate(options: Namespace) -> None:
     if account.response:
         name = reader.sheet.name(account.response, "--response")
         textual = kind == "classifier" and isinstance(model.classes_[0], str)
+        if textual:
+            reader.keep_levels(name, model.classes_)
         rows.y = read_response(reader, name, TEXT if textual else NUMBERS)
         rows.y = respelt(rows.y, model.classes_.tolist(), account) if textual else rows.y
-    account.add("input", described(options, options.file), rows)
+    account.add("input", described(options, reader.sheet.path), rows)
     if rows.y is not None:
         if rows.y.isna().all():
             raise ValueError(f"no row of {options.file} has a value of {account.response!r}")

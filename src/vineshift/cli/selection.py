@@ -13,7 +13,8 @@ import pandas as pd
 from .._data.schema import Schema, listing
 from .cells import BOOLEANS, DATES, EMPTY, NUMBERS, TEXT, Reader
 from .console import counted
-from .sheet import Sheet, folded, read_sheet
+from .reading import read_sheet
+from .sheet import Sheet, folded
 
 _USUAL_CODES = (-9999, -999, -200, -99, 999, 9999)
 
@@ -74,7 +75,7 @@ class Account:
 
 def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | None]:
     """The source and the target, from two or more files or from one with a domain column."""
-    sheet = _read(options.file, options, account)
+    sheet = _read(0, options, account)
     roles = {
         role: sheet.name(name, f"--{role}")
         for role in ("domain", "response", "groups")
@@ -83,6 +84,9 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
     sheets, origins = _split(sheet, roles.get("domain"), options, account)
     readers = [Reader(part, options) for part in sheets]
     text = sheet.names(options.text, "--text")
+    for reader in readers:
+        for name in text:
+            reader.keep_levels(name)
     kinds = _choose_columns(readers, roles, text, options, account)
     if response := roles.get("response"):
         account.response = response
@@ -117,7 +121,7 @@ def select_for_model(
     schema: Schema, options: Namespace, account: Account, reserved: str | None = None
 ) -> tuple[Reader, pd.DataFrame]:
     """The rows of the file, in the columns that a model was fitted on."""
-    sheet = _read(options.file, options, account)
+    sheet = _read(0, options, account)
     names = [str(name) for name in schema.names]
     dropped = sheet.names(options.drop, "--drop")
     if needed := [name for name in names if sheet.find(name) in dropped]:
@@ -133,6 +137,8 @@ def select_for_model(
     textual = [c.column for c in schema.categories if any(isinstance(x, str) for x in c.levels)]
     kinds = {name: TEXT if j in textual else NUMBERS for j, name in enumerate(names)}
     reader = Reader(sheet, options)
+    for j in textual:
+        reader.keep_levels(names[j], schema.category_of[j].levels)
     X = _frame(reader, kinds, "the model needs", account)
     for j in textual:
         X[names[j]] = respelt(X[names[j]], schema.category_of[j].levels, account)
@@ -171,8 +177,8 @@ def described(options: Namespace, path: str, *conditions: str) -> str:
     return f"{path} with {' and '.join(every)}" if every else path
 
 
-def _read(path: str, options: Namespace, account: Account) -> Sheet:
-    sheet = read_sheet(path, options, account.notes)
+def _read(position: int, options: Namespace, account: Account) -> Sheet:
+    sheet = read_sheet(position, options, account.notes)
     for column, values in options.where:
         name = sheet.name(column, "--where")
         sheet = sheet.take(Reader(sheet, options).matches(name, [values], "--where"))
@@ -185,8 +191,8 @@ def _split(
     if domain is None:
         if options.target or options.source:
             raise ValueError("--source and --target are values of a column: name it with --domain")
-        others = [_read(path, options, account) for path in options.target_files]
-        origins = options.file, " and ".join(options.target_files)
+        others = [_read(k + 1, options, account) for k in range(len(options.target_files))]
+        origins = sheet.path, " and ".join(other.path for other in others)
         return [sheet, *others], [described(options, origin) for origin in origins]
     if options.target_files:
         raise ValueError("give a target file or --domain, not both")
@@ -199,7 +205,9 @@ def _split(
         if (source & target).any():
             raise ValueError("--source and --target share a value")
     else:
-        source = ~target & pd.notna(reader.text(domain))
+        if domain in sheet.names(options.text, "--text"):
+            reader.keep_levels(domain)
+        source = ~target & pd.notna(reader.labels(domain))
         if not source.any():
             raise ValueError("--target takes every row, and leaves no source")
         if unplaced := int((~source & ~target).sum()):
@@ -256,7 +264,7 @@ def _frame(reader: Reader, kinds: dict[str, str], why: str, account: Account) ->
 
 
 def _read_groups(reader: Reader, name: str) -> np.ndarray:
-    labels = reader.text(reader.sheet.name(name, "--groups"))
+    labels = reader.labels(reader.sheet.name(name, "--groups"))
     if (gaps := pd.isna(labels)).any():
         row = reader.sheet.rows[gaps.argmax()]
         raise ValueError(f"--groups: {name!r} is empty in row {row} of {reader.sheet.path}")

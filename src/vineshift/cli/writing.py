@@ -2,12 +2,14 @@
 
 import csv
 import gzip
+import math
 import os
 import sys
 from collections.abc import Iterable
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
 
 from .._io.atomic import replacing
 from .._runtime.batching import batches
@@ -49,7 +51,28 @@ def write_table(frame: pd.DataFrame, path: str | None) -> None:
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    cells = frame.astype(object).where(frame.notna(), None)
+    return [_for_json(row) for row in cells.to_dict("records")]
+
+
+def exact_column(cells: pa.Array) -> pd.Series:
+    """The same values in pandas, which by itself makes floats of integers that have gaps."""
+    if pa.types.is_nested(cells.type):
+        return pd.Series(cells.to_pylist(), dtype=object)
+    if pa.types.is_integer(cells.type) and cells.null_count:
+        return cells.to_pandas(types_mapper=pd.ArrowDtype)
+    return cells.to_pandas()
+
+
+def _for_json(value: Any) -> Any:
+    """What JSON has no type for, such as a date or an exact decimal, becomes text."""
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_for_json(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, str | int | None) else str(value)
 
 
 def _write_csv(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile) -> None:

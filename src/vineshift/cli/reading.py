@@ -1,0 +1,73 @@
+"""A file of any format as a `Sheet`."""
+
+import csv
+import gzip
+import zlib
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from .console import counted
+from .delimited import decode, read_delimited
+from .layout import named
+from .sheet import Sheet, trimmed
+from .summaries import without_summaries
+from .workbook import read_workbook
+
+_PARQUET = b"PAR1\x15"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+
+
+def read_sheet(position: int, options: Namespace, notes: list[str]) -> Sheet:
+    """Read the command's file at this position, and add to `notes` whatever was left out."""
+    paths = [options.file, *getattr(options, "target_files", [])]
+    encoding = _for_each(paths, options.encoding, "--encoding")[position] or "utf-8"
+    sheet_name = _for_each(paths, options.sheet, "--sheet")[position]
+    path = paths[position]
+    data = Path(path).read_bytes()
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
+        if data.startswith(_PARQUET):
+            sheet = _read_parquet(data, path, notes)
+        elif data.startswith(_WORKBOOKS):
+            sheet = read_workbook(data, path, sheet_name, options.header_row, notes)
+        else:
+            text = decode(data, encoding, shared=len(options.encoding) < len(paths) > 1)
+            sheet = read_delimited(text, path, options.separator, options.header_row, notes)
+    except (ValueError, OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    if not len(sheet):
+        raise ValueError(f"cannot read {sheet.path}: it has no rows of data")
+    return without_summaries(sheet, notes)
+
+
+def _for_each(paths: list[str], values: list[str], option: str) -> list[str]:
+    """An option's value for each file, or "". Commas stay if there is already one for each."""
+    if len(values) != len(paths):
+        values = [part for value in values for part in value.split(",")] or [""]
+    if len(values) not in (1, len(paths)):
+        raise ValueError(
+            f"{option} has {len(values)} values for {counted(len(paths), 'file')}; "
+            "give one for all, or one for each file in their order"
+        )
+    return values * len(paths) if len(values) == 1 else values
+
+
+def _read_parquet(data: bytes, path: str, notes: list[str]) -> Sheet:
+    table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+    columns, originals = {}, {}
+    for position, column in enumerate(table.columns):
+        key, cells = str(position), column.combine_chunks()
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        if cells.type in _TEXT_TYPES:
+            originals[key] = cells.cast(pa.string())
+            cells = trimmed(originals[key].fill_null(""))
+        columns[key] = cells
+    names = ["" if name == "__index_level_0__" else name for name in table.column_names]
+    sheet = Sheet(path, columns, np.arange(1, len(table) + 1), originals=originals)
+    return named(sheet, names, notes)
