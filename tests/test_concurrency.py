@@ -10,6 +10,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import vineshift as vs
+from vineshift._runtime.blas import working
 
 from .jobs import METHODS, fit_and_apply, output, rows
 
@@ -56,10 +57,36 @@ def test_threads_share_one_fitted_model(name):
         np.testing.assert_array_equal(result, use(alone, seed))
 
 
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_a_limit_that_another_thread_holds_changes_no_bits(serial):
+    def during_work():
+        with working(None):
+            return blas_threads()
+
+    before = blas_threads()
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(during_work).result() == {1}
+        assert_serial(pool.map(fit_and_apply, METHODS), serial)
+        assert blas_threads() == {3}
+    assert blas_threads() == before
+
+
+def test_a_limit_that_ends_during_a_call_is_not_put_back():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        limit, work = threadpool_limits(3, "blas"), working(None)
+        pool.submit(work.__enter__).result()
+        limit.restore_original_limits()
+        pool.submit(work.__exit__, None, None, None).result()
+        assert blas_threads() == {2}
+
+
 def test_another_thread_can_still_limit_blas_after_a_fit(serial):
     def limited():
         with threadpool_limits(1, "blas"):
-            return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+            return blas_threads()
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(limited).result() == {1}

@@ -39,7 +39,8 @@ class _Limit:
 
     def lift(self) -> None:
         for library, count in self.before:
-            _set_threads(library, count)
+            if library.get_num_threads() == 1:  # otherwise another thread has set it since
+                _set_threads(library, count)
         self.before = []
 
     def forget_other_threads(self) -> None:
@@ -48,10 +49,12 @@ class _Limit:
 
 
 def _set_threads(library: Any, count: int) -> None:
-    library.set_num_threads(count)
     # Since 3.8, threadpoolctl ignores all threads but the first to set a limit, until it lets go.
-    if hasattr(library, "clear_controlling_thread"):
-        library.clear_controlling_thread()
+    # Take over from that thread, whose limit `lift` restores, and then let go ourselves.
+    let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+    let_go(force=True)
+    library.set_num_threads(count)
+    let_go(force=True)
 
 
 @cache
