@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from joblib import parallel_config
+from sklearn.pipeline import make_pipeline
 
 pd = pytest.importorskip("pandas")
 distributed = pytest.importorskip("distributed")
@@ -144,3 +145,98 @@ def test_bad_arguments_are_named():
         parallel.score(model, [table])
     with pytest.raises(ValueError, match=r"lacks columns .* 'a'"):
         list(parallel.apply(model, [table.drop(columns="a")]))
+
+
+def pieces(table, count=3):
+    size = len(table) // count
+    return [table[start : start + size] for start in range(0, len(table), size)]
+
+
+def test_an_iterable_on_a_cluster(client):
+    model, table = fitted("VineRegressor"), frame("VineRegressor", 90, 1)
+    X = table.drop(columns="y")
+    vine = vs.Vine.from_data(X)
+    with parallel_config("dask", n_jobs=2):
+        predictions = np.concatenate(list(parallel.apply(model, pieces(table))))
+        scores = parallel.score(model, pieces(table), "y"), parallel.score(vine, pieces(table))
+    np.testing.assert_allclose(predictions, model.predict(X))
+    assert scores == pytest.approx((model.score(X, table["y"]), vine.logpdf(X).sum()))
+
+
+def test_a_vine_is_scored_by_its_log_density(client):
+    table = frame("VineRegressor", 90)
+    vine = vs.Vine.from_data(table[["b", "a"]])
+    expected = vine.logpdf(table[["b", "a"]]).sum()
+    assert parallel.score(vine, dd.from_pandas(table, 3)) == pytest.approx(expected)
+
+
+def seeded_calls():
+    X, y = rows("VineRegressor", 100)
+    gaps, whole = X[:20].copy(), X.round()
+    gaps[:, 0] = np.nan
+    regressor = vs.VineRegressor(random_state=3).fit(X, y)
+    return {
+        "a seed": (regressor, "sample_y", X[:20], lambda: {"random_state": 1}),
+        "a generator": (
+            regressor,
+            "sample_y",
+            X[:20],
+            lambda: {"random_state": np.random.default_rng(1)},
+        ),
+        "the model's seed": (regressor, "sample_y", X[:20], dict),
+        "a default seed": (vs.Vine.from_data(whole), "rosenblatt", whole[:20], dict),
+        "imputation": (vs.Vine.from_data(X), "impute", gaps, lambda: {"random_state": 1}),
+    }
+
+
+def test_each_partition_has_its_own_repeatable_noise(client):
+    for name, (model, method, block, keywords) in seeded_calls().items():
+        X = np.tile(block, (3, 1))
+        expected = np.concatenate(list(parallel.apply(model, pieces(X), method, **keywords())))
+        assert len(np.unique(expected[:, 0])) == len(X), name
+        result = parallel.apply(model, da.from_array(X, chunks=20), method, **keywords())
+        np.testing.assert_allclose(result.compute(), expected, err_msg=name)
+
+        table = dd.from_pandas(pd.DataFrame(X), 3)
+        for lazy in (table.reset_index(drop=True), table):  # alike in their index too, and not
+            result = parallel.apply(model, lazy, method, **keywords())
+            whole = result.compute()
+            assert whole.iloc[:, 0].nunique() == len(X), name
+            assert whole.equals(parallel.apply(model, lazy, method, **keywords()).compute()), name
+        assert result.partitions[2].compute().equals(whole[40:]), name
+
+
+def test_impute_without_a_seed_draws_nothing():
+    vine, _, gaps, _ = seeded_calls()["imputation"]
+    np.testing.assert_array_equal(next(parallel.apply(vine, [gaps], "impute")), vine.impute(gaps))
+
+
+@pytest.mark.parametrize("names", [[7, 0, 3], [0.5, "b", 2], None], ids=str)
+def test_unknown_columns_are_ignored_whatever_the_names(client, names):
+    """With no names the model is fitted on an array, and takes columns 0, 1 and 2."""
+    X, y = rows("VineRegressor", 90)
+    table = pd.DataFrame(X, columns=names)
+    model = vs.VineRegressor().fit(X if names is None else table, y)
+    table = table.copy() if names is None else table[names[::-1]].copy()
+    table.insert(0, 99, 1.0)
+    table[-1] = y
+    for each in (model, make_pipeline(model)):
+        predictions = np.concatenate(list(parallel.apply(each, pieces(table))))
+        np.testing.assert_allclose(predictions, model.predict(X))
+    lazy = dd.from_pandas(table, 3)
+    np.testing.assert_allclose(parallel.apply(model, lazy).compute(), model.predict(X))
+    assert parallel.score(model, lazy, -1) == pytest.approx(model.score(X, y))
+
+
+def test_arrow_tables_and_record_batches():
+    pa = pytest.importorskip("pyarrow")
+    table = frame("VineRegressor", 90)
+    X, y = table[["a", "b", "c"]], table["y"]
+    model = vs.VineRegressor().fit(X, y)
+    columns = {name: table[name].tolist() for name in ("kind", "c", "b", "a")}
+    arrow = pa.table({"y": [None, np.nan, *y.iloc[2:]], **columns})
+    for parts in (pieces(arrow), arrow.to_batches(30)):
+        predictions = np.concatenate(list(parallel.apply(model, parts)))
+        np.testing.assert_allclose(predictions, model.predict(X))
+        score = parallel.score(model, [parts[0][:2], *parts], "y")
+        assert score == pytest.approx(model.score(X.iloc[2:], y.iloc[2:]))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from joblib import Parallel, delayed
 
 from ._data.frames import library_of
+from ._runtime.checks import generator
 from ._runtime.progress import steps
 from ._runtime.threads import threads
 
 __all__ = ["adapt_many", "apply", "score"]
+
+_Task = Callable[[Any, int], Any]  # of a partition's rows, and a number of its own
 
 
 def adapt_many(model: Any, targets: Any, n_jobs: int | None = None) -> Any:
@@ -58,7 +63,8 @@ def apply(
     n_jobs : int, optional
         For an iterable of tables, as in joblib.
     **keywords
-        For the method, such as ``coverage=0.8``.
+        For the method, such as ``coverage=0.8``. From one ``random_state``, each partition gets
+        a random stream of its own.
 
     Returns
     -------
@@ -68,7 +74,7 @@ def apply(
     """
     if not callable(getattr(model, method, None)):
         raise ValueError(f"method: {type(model).__name__} has no method {method!r}")
-    call = _Call(model, method, keywords)
+    call = _Call(model, method, keywords, _entropy(model, method, keywords))
     if not _is_dask(table):
         return _each(call, table, n_jobs)
     import dask
@@ -83,7 +89,7 @@ def apply(
     if hasattr(table, "columns"):
         empty = _on_partition(row, call, None).iloc[:0]
         return table.map_partitions(_on_partition, shared, _Boxed(empty), meta=empty)
-    empty = np.asarray(call(row))[:0]
+    empty = np.asarray(call(row, 0))[:0]
     return table.map_blocks(
         _on_block,
         shared,
@@ -97,11 +103,12 @@ def apply(
 def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = None) -> float:
     """What ``model.score`` gives on the whole table, from one pass over its partitions.
 
-    That is R^2 for a regressor, accuracy for a classifier and the total log-density for a density.
+    That is R^2 for a regressor, accuracy for a classifier and the total log-density for a density
+    or a vine.
 
     Parameters
     ----------
-    model : fitted estimator or Pipeline
+    model : fitted estimator, Pipeline or Vine
     table : Dask data frame, Dask array, or iterable of tables
     response : column name, or position in an array
         Needed unless `model` is a density. Rows where it is missing are skipped.
@@ -117,7 +124,7 @@ def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = 
         rows = _partitions(_in_whole_rows(table))
         shared = dask.delayed(tally, traverse=False)
         task = dask.delayed(_on_one_thread)
-        parts = dask.compute(*(task(shared, part) for part in rows))
+        parts = dask.compute(*(task(shared, part, number) for number, part in enumerate(rows)))
     else:
         parts = tuple(_each(tally, table, n_jobs))
     counts, totals, means, spreads = np.reshape(parts, (-1, 4)).T
@@ -131,31 +138,38 @@ def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = 
     return float(1 - totals.sum() / spread if spread else not totals.sum())
 
 
-@dataclass(frozen=True)
+# Both tasks compare by identity, because joblib's Dask backend hashes what it is to call.
+@dataclass(frozen=True, eq=False)
 class _Call:
     model: Any
     method: str
     keywords: dict[str, Any]
+    entropy: int | None = None
 
-    def __call__(self, rows: Any) -> Any:
-        return getattr(self.model, self.method)(_inputs(self.model, rows), **self.keywords)
+    def __call__(self, rows: Any, number: int) -> Any:
+        keywords = self.keywords
+        if self.entropy is not None:
+            seed = np.random.SeedSequence(self.entropy, spawn_key=(number,))
+            keywords = keywords | {"random_state": np.random.default_rng(seed)}
+        return getattr(self.model, self.method)(_inputs(self.model, rows), **keywords)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Tally:
     """Of one partition: its rows, their total score or loss, and y's mean and spread."""
 
     model: Any
     response: Any
 
-    def __call__(self, rows: Any) -> tuple[float, float, float, float]:
+    def __call__(self, rows: Any, number: int) -> tuple[float, float, float, float]:
         if self.response is None:
-            logs = _Call(self.model, "score_samples", {})(rows) if len(rows) else np.empty(0)
+            method = "logpdf" if hasattr(self.model, "logpdf") else "score_samples"
+            logs = _Call(self.model, method, {})(rows, number) if len(rows) else np.empty(0)
             return len(logs), logs.sum(), 0, 0
         X, y = _labelled(rows, self.response)
         if not len(y):
             return 0, 0, 0, 0
-        predicted = _Call(self.model, "predict", {})(X)
+        predicted = _Call(self.model, "predict", {})(X, number)
         if hasattr(self.model, "classes_"):
             return len(y), np.sum(predicted == y), 0, 0
         y = y.astype(float)
@@ -179,11 +193,23 @@ def _adapt(model: Any, key: Any, target: Any) -> Any:
     return adapted._commit(adapted._model)
 
 
+def _entropy(model: Any, method: str, keywords: dict[str, Any]) -> int | None:
+    """A root for the partitions' random streams, if the call has a seed that they would share."""
+    parameter = inspect.signature(getattr(model, method)).parameters.get("random_state")
+    if parameter is None:
+        return None
+    seed = keywords.get("random_state", parameter.default)
+    if seed is None:
+        seed = getattr(model, "random_state", None)
+    # No seed stays no seed: `impute` then gives the median rather than a draw.
+    return None if seed is None else int(generator(seed).integers(2**63))
+
+
 def _is_dask(table: Any) -> bool:
     return hasattr(table, "__dask_graph__")
 
 
-def _each(function: Callable[[Any], Any], tables: Any, n_jobs: int | None) -> Iterator[Any]:
+def _each(task: _Task, tables: Any, n_jobs: int | None) -> Iterator[Any]:
     if hasattr(tables, "shape") or isinstance(tables, str) or not isinstance(tables, Iterable):
         raise TypeError(
             "table must be a Dask data frame, a Dask array or an iterable of tables; "
@@ -191,7 +217,8 @@ def _each(function: Callable[[Any], Any], tables: Any, n_jobs: int | None) -> It
         )
     # joblib would otherwise gather quick tasks into batches, and so read far ahead.
     parallel = Parallel(n_jobs, return_as="generator", batch_size=1)
-    return parallel(delayed(function)(rows) for rows in steps(tables, "partitions"))
+    numbered = enumerate(steps(tables, "partitions"))
+    return parallel(delayed(task)(rows, number) for number, rows in numbered)
 
 
 def _in_whole_rows(table: Any) -> Any:
@@ -208,28 +235,45 @@ def _first_row(rows: Any) -> Any:
     return getattr(rows, "iloc", rows)[:1]
 
 
-def _on_one_thread(function: Callable[[Any], Any], rows: Any) -> Any:
+def _on_one_thread(task: _Task, rows: Any, number: int) -> Any:
     """Dask already runs a task on each core. An estimator's own `n_threads` still wins."""
     with threads(1):
-        return function(rows)
+        return task(rows, number)
 
 
-def _on_block(rows: np.ndarray, call: _Call, empty: _Boxed) -> np.ndarray:
-    return np.asarray(_on_one_thread(call, rows)) if len(rows) else empty.value
+def _on_block(
+    rows: np.ndarray, call: _Call, empty: _Boxed, block_id: tuple[int, ...]
+) -> np.ndarray:
+    return np.asarray(_on_one_thread(call, rows, block_id[0])) if len(rows) else empty.value
 
 
-def _on_partition(rows: Any, call: _Call, empty: _Boxed | None) -> Any:
+def _on_partition(
+    rows: Any, call: _Call, empty: _Boxed | None, partition_info: dict[str, Any] | None = None
+) -> Any:
     import pandas as pd
 
     if empty is not None and not len(rows):
         return empty.value
-    result = _on_one_thread(call, rows)
+    seeded = partition_info is not None and call.entropy is not None
+    result = _on_one_thread(call, rows, _stream_number(rows, call, partition_info) if seeded else 0)
     if library_of(result) != "numpy":
         frame = result if library_of(result) == "pandas" else result.to_pandas()
         return frame.set_axis(rows.index)
     if result.ndim == 1:
         return pd.Series(result, rows.index, name=call.method)
     return pd.DataFrame(result, rows.index, [str(name) for name in _names(call, result.shape[1])])
+
+
+def _stream_number(rows: Any, call: _Call, partition_info: Any) -> int:
+    """A number that tells a frame's partition from the others.
+
+    Dask numbers partitions afresh once some are selected, so this comes from their rows and index.
+    Only where divisions are unknown can two partitions have the same, and then its number helps.
+    """
+    from pandas.util import hash_pandas_object
+
+    digest = int(hash_pandas_object(_inputs(call.model, rows)).to_numpy().sum())
+    return digest + partition_info["number"] if partition_info["division"] is None else digest
 
 
 def _names(call: _Call, count: int) -> Iterable[Any]:
@@ -242,24 +286,49 @@ def _names(call: _Call, count: int) -> Iterable[Any]:
     return call.model.get_feature_names_out() if call.method == "transform" else range(count)
 
 
+def _as_frame(rows: Any) -> nw.DataFrame[Any] | None:
+    """None for an array."""
+    if hasattr(rows, "__arrow_c_array__"):  # a record batch, as from a Parquet file's iter_batches
+        return nw.from_arrow(rows, backend="pyarrow")
+    frame = nw.from_native(rows, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _schema_of(model: Any) -> Any:
+    """That of the vineshift model which takes the table first, if one does."""
+    if hasattr(model, "best_estimator_"):
+        return _schema_of(model.best_estimator_)
+    if hasattr(model, "steps"):
+        return _schema_of(model[0])
+    return getattr(model, "schema", None) or getattr(model, "_schema", None)
+
+
 def _inputs(model: Any, rows: Any) -> Any:
     """A frame less the columns that the model does not know. It reports absent ones itself."""
-    names = getattr(model, "feature_names_in_", getattr(model, "columns", None))
-    if library_of(rows) == "numpy" or names is None or not set(names) <= set(rows.columns):
+    if (frame := _as_frame(rows)) is None:
         return rows
-    return rows[list(names)]
+    schema = _schema_of(model)
+    names = getattr(model, "feature_names_in_", ()) if schema is None else schema.names
+    # A schema holds a name that is neither text nor a number, such as a date, as its text.
+    positions = {key: j for j, label in enumerate(frame.columns) for key in (str(label), label)}
+    if not len(names) or not all(name in positions for name in names):
+        return frame.to_native()
+    chosen = [positions[name] for name in names]
+    by_position = schema is not None and schema.library == "numpy"
+    return frame[:, sorted(chosen) if by_position else chosen].to_native()
 
 
 def _labelled(rows: Any, response: Any) -> tuple[Any, np.ndarray]:
-    library = library_of(rows)
-    if library == "numpy":
+    if (frame := _as_frame(rows)) is None:
         rows = np.asarray(rows, float)
         known = rows[~np.isnan(rows[:, response])]
         return np.delete(known, response, axis=1), known[:, response]
-    if response not in rows.columns:
+    if response not in frame.columns:
         raise ValueError(f"response names {response!r}, which table lacks")
-    if library == "pandas":
-        known = rows.dropna(subset=[response])
-        return known.drop(columns=response), known[response].to_numpy()
-    known = rows.drop_nulls(response).drop_nans(response)
-    return known.drop(response), known[response].to_numpy()
+    y = frame.get_column(response)
+    labelled = np.flatnonzero(~y.is_null().to_numpy())
+    values = y[labelled].to_numpy()
+    if values.dtype.kind == "f":  # outside pandas, NaN is not null
+        labelled, values = labelled[~np.isnan(values)], values[~np.isnan(values)]
+    others = [j for j, name in enumerate(frame.columns) if name != response]
+    return frame[labelled, others].to_native(), values
