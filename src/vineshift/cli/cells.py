@@ -145,7 +145,7 @@ class Reader:
     def _first_cells(self) -> pa.Array:
         """Of those written as text, since a workbook's numbers tell nothing about notation."""
         texts = [
-            cells[:1000].filter(~self._stored_as_number(name)[:1000])
+            cells[:1000].filter(pa.array(~self._stored_as_number(name)[:1000]))
             for name, cells in self.sheet.columns.items()
             if cells.type == pa.string()
         ]
