@@ -289,6 +289,12 @@ def test_a_stray_quote_is_refused_with_its_row(read, name, separator, line_end):
         read(content)
 
 
+def test_a_stray_quote_among_decimal_commas(read):
+    content = with_cells(readings()[["load", "note", "heat"]], {(3, 1): '"ok'}, ";")
+    with pytest.raises(ValueError, match="row 3 has a quote"):
+        read(content.replace(".", ","))
+
+
 def test_stray_quotes_in_a_wide_file_and_in_one_of_text(read):
     wide = pd.DataFrame(np.full((150, 300), 1.2345)).add_prefix("c")
     with pytest.raises(ValueError, match="row 3 has a quote that is never closed"):
@@ -359,6 +365,15 @@ def test_a_level_that_sounds_like_a_summary_is_data(read, level, rows, footer):
     table.loc[rows, "site"] = level
     content = table.to_csv(index=False) + "".join(summary(table, label) for label in footer)
     assert read(content)[0].X.to_dict("list") == table.to_dict("list")
+
+
+def test_summaries_in_a_column_with_no_name_or_with_no_label(read):
+    table = readings()[["load", "heat"]]
+    content = pd.concat([table, table.agg(["mean", "sum"])]).to_csv()
+    pd.testing.assert_frame_equal(read(content)[0].X, table)
+    source, _, account = read(pd.concat([table, table.agg(["sum"])]).to_csv(index=False))
+    pd.testing.assert_frame_equal(source.X, table)
+    assert account.notes[0].endswith("left out row 42, which holds the sums of the rows above")
 
 
 def test_a_grade_that_equals_the_average_is_data(read):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from .console import counted
-from .layout import SAMPLE_ROWS, Sample, named, read_header, rows_below, usual_width
+from .layout import SAMPLE_ROWS, Sample, read_header, rows_below, usual_width
 from .sheet import Sheet, is_number, trimmed
 
 _SEPARATORS = "\t;|,"  # in a tie the comma loses: it may be a decimal mark
@@ -40,7 +40,7 @@ def decode(data: bytes, encoding: str, shared: bool) -> str:
 
 def read_delimited(
     text: str, path: str, separator: str | None, header_row: int | None, notes: list[str]
-) -> Sheet:
+) -> tuple[Sheet, list[str]]:
     separator, sample = _choose_separator(text, separator)
     if spanning := _check_quotes(text, separator, usual_width(sample)[0]):
         notes.append(
@@ -65,7 +65,7 @@ def read_delimited(
             )
     rows = np.delete(np.arange(1, len(table) + len(uneven) + 1), [r.number - 1 for r in uneven])
     columns = {key: trimmed(table[key].combine_chunks()) for key in table.column_names}
-    return named(rows_below(Sheet(path, columns, rows, separator), header), names, notes)
+    return rows_below(Sheet(path, columns, rows, separator), header), names
 
 
 def _would_garble(data: bytes, encoding: str) -> bool:
@@ -113,8 +113,9 @@ def _choose_separator(text: str, given: str | None) -> tuple[str, Sample]:
         raise ValueError("it is empty")
 
     def evenness(separator: str) -> float:
-        width, share = usual_width(samples[separator])
-        return share if width > 1 else 0
+        # Line by line too, or a stray quote would hide the rows that speak for this separator.
+        cuts = samples[separator], _cut_each(lines, separator)
+        return max(share if width > 1 else 0 for width, share in map(usual_width, cuts))
 
     best = max(samples, key=evenness)
     best = best if given or evenness(best) else ","
@@ -151,10 +152,9 @@ def _check_quotes(text: str, separator: str, width: int) -> list[int]:
 def _are_rows(text: str, separator: str, width: int) -> bool:
     """Whether most of these lines have the table's width, and numbers in the same columns."""
     lines = [line for line in text.splitlines() if line.strip(f" {separator}")]
-    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
     numbers = [
-        {j for j, cell in enumerate(row) if is_number(cell.strip())}
-        for row in rows
+        {j for j, cell in enumerate(row) if is_number(cell)}
+        for row in _cut_each(lines, separator)
         if len(row) == width
     ]
     counts = Counter(j for columns in numbers for j in columns)
@@ -165,6 +165,12 @@ def _are_rows(text: str, separator: str, width: int) -> bool:
     else:
         alike = len(numbers) if len(numbers) * (width - 1) >= _FEWEST_SEPARATORS else 0
     return alike > 1 and 2 * alike > len(lines)
+
+
+def _cut_each(lines: list[str], separator: str) -> Sample:
+    """The cells of each line, with no quote reaching into the next."""
+    rows = (next(csv.reader([line], delimiter=separator)) for line in lines)
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:

@@ -1,4 +1,4 @@
-"""A file of any format as a `Sheet`."""
+"""A file as a `Sheet`. Each format gives its rows of data by column position, and the names."""
 
 import csv
 import gzip
@@ -33,17 +33,19 @@ def read_sheet(position: int, options: Namespace, notes: list[str]) -> Sheet:
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
         if data.startswith(_PARQUET):
-            sheet = _read_parquet(data, path, notes)
+            grid, names = _read_parquet(data, path)
         elif data.startswith(_WORKBOOKS):
-            sheet = read_workbook(data, path, sheet_name, options.header_row, notes)
+            grid, names = read_workbook(data, path, sheet_name, options.header_row, notes)
         else:
             text = decode(data, encoding, shared=len(options.encoding) < len(paths) > 1)
-            sheet = read_delimited(text, path, options.separator, options.header_row, notes)
+            grid, names = read_delimited(text, path, options.separator, options.header_row, notes)
+        path = grid.path  # which names a workbook's sheet too
+        if not len(grid):
+            raise ValueError("it has no rows of data")
+        # Summaries go first, since their labels often stand in a column with no name.
+        return named(without_summaries(grid, notes), names, notes)
     except (ValueError, OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
-    if not len(sheet):
-        raise ValueError(f"cannot read {sheet.path}: it has no rows of data")
-    return without_summaries(sheet, notes)
 
 
 def _for_each(paths: list[str], values: list[str], option: str) -> list[str]:
@@ -58,7 +60,7 @@ def _for_each(paths: list[str], values: list[str], option: str) -> list[str]:
     return values * len(paths) if len(values) == 1 else values
 
 
-def _read_parquet(data: bytes, path: str, notes: list[str]) -> Sheet:
+def _read_parquet(data: bytes, path: str) -> tuple[Sheet, list[str]]:
     table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
     columns, originals = {}, {}
     for position, column in enumerate(table.columns):
@@ -69,5 +71,4 @@ def _read_parquet(data: bytes, path: str, notes: list[str]) -> Sheet:
             cells = trimmed(originals[key].fill_null(""))
         columns[key] = cells
     names = ["" if name == "__index_level_0__" else name for name in table.column_names]
-    sheet = Sheet(path, columns, np.arange(1, len(table) + 1), originals=originals)
-    return named(sheet, names, notes)
+    return Sheet(path, columns, np.arange(1, len(table) + 1), originals=originals), names

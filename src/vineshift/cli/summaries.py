@@ -6,8 +6,7 @@ compared with that statistic of the rows above it.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -21,8 +20,8 @@ from .sheet import NUMBER, Columns, Sheet, is_number
 Statistic = Callable[[Floats], float]
 
 _STATISTICS: dict[str, Statistic] = {
-    r"(grand |sub[- ]?)?totals?|sums?": np.sum,
-    r"averages?|avg|means?": np.mean,
+    r"(grand |sub[- ]?)?totals?|sums?|summe|gesamt|totale|totaal": np.sum,
+    r"averages?|avg|means?|mittelwert|durchschnitt|moyenne|promedio": np.mean,
     r"median": np.median,
     r"min|minimum": np.min,
     r"max|maximum": np.max,
@@ -34,6 +33,8 @@ _STATISTICS: dict[str, Statistic] = {
 # Not a bare "Total", which statistical tables repeat as a level beside "Female" and "Male".
 _SUBTOTAL = r"(?i)^sub[- ]?total\b|. (sub)?total:?$"
 _SMALL_CHANCE = 1e-3  # that a row of data equals a statistic by coincidence
+_MOST_COLUMNS = 8  # to compare; more would cost time and settle nothing
+_FEWEST_ROWS = 10  # above a row of sums that has no label
 _MOST_ROWS = 30  # of summaries and footnotes under one table
 _MOST_LEVELS = 20  # a column with more is taken to hold names, of which "Average" is none
 
@@ -43,9 +44,12 @@ def without_summaries(sheet: Sheet, notes: list[str]) -> Sheet:
     for find in (_Search.under_the_table, _Search.subtotals):
         if labels := find(_Search(sheet, notes)):
             rows = sheet.rows[list(labels)].tolist()
-            which = f"rows {listing(rows)}, which say" if rows[1:] else f"row {rows[0]}, which says"
-            texts = listing(dict.fromkeys(text[:40] for text in labels.values()))
-            notes.append(f"{sheet.path}: left out {which} {texts}")
+            which = f"rows {listing(rows)}" if rows[1:] else f"row {rows[0]}"
+            if texts := listing(dict.fromkeys(text[:40] for text in labels.values() if text)):
+                reason = f"say {texts}" if rows[1:] else f"says {texts}"
+            else:
+                reason = "holds the sums of the rows above"
+            notes.append(f"{sheet.path}: left out {which}, which {reason}")
             sheet = sheet.take(~np.isin(sheet.rows, rows))
     return sheet
 
@@ -67,9 +71,10 @@ class _Search:
 
     sheet: Sheet
     notes: list[str]
+    _parsed: dict[str, Floats] = field(default_factory=dict)
 
     def under_the_table(self) -> dict[int, str]:
-        """The last rows that have labels, from the first of them that is no data."""
+        """The last rows that have labels, from the first that is no data; or a row of sums."""
         labels: list[_Label] = []
         for row in range(len(self.sheet) - 1, 0, -1)[:_MOST_ROWS]:
             if not (found := self._labels(row)):
@@ -84,7 +89,9 @@ class _Search:
                     f"{self.sheet.path}: kept row {self.sheet.rows[label.row]}, which says "
                     f"{label.text!r} but does not hold the averages"
                 )
-        return {}
+        last = len(self.sheet) - 1
+        chance = self._coincidence(last, np.sum, slice(last)) if last >= _FEWEST_ROWS else None
+        return {last: ""} if chance is not None and chance < _SMALL_CHANCE else {}
 
     def subtotals(self) -> dict[int, str]:
         """Rows such as "Subtotal" or "North total", if each holds the sums since the one before."""
@@ -147,12 +154,16 @@ class _Search:
         None unless most of the row's numbers equal it, to the digits that they have.
         """
         chances, n_compared = [], 0
-        for name, column in self._numbers.items():
+        for name, cells in self.sheet.columns.items():
+            if n_compared == _MOST_COLUMNS:
+                break
+            if not (_may_hold_numbers(cells) and is_number(written := str(cells[row].as_py()))):
+                continue
+            column = self._numbers(name)
             values = column[rows][np.isfinite(column[rows])]
-            if np.isfinite(column[row]) and len(values):
+            if len(values) and np.isfinite(column[row]):
                 n_compared += 1
-                written = Decimal(str(self.sheet.columns[name][row].as_py()).replace(",", "."))
-                step = 10.0 ** min(0, int(written.as_tuple().exponent)) + 1e-9 * abs(column[row])
+                step = _last_place(written) + 1e-9 * abs(column[row])
                 with np.errstate(all="ignore"):  # values too large to square are refused later
                     if abs(statistic(values) - column[row]) <= step / 2:
                         chances.append(step / max(step, values.std()))
@@ -171,15 +182,23 @@ class _Search:
         columns = self.sheet.columns
         return {name: cells for name, cells in columns.items() if cells.type == pa.string()}
 
-    @cached_property
-    def _numbers(self) -> dict[str, Floats]:
-        """Each column that can hold numbers, with NaN for any other cell."""
-        numbers = {}
-        for name, cells in self.sheet.columns.items():
+    def _numbers(self, name: str) -> Floats:
+        """The column, with NaN for a cell that is no number."""
+        if name not in self._parsed:
+            cells = self.sheet.columns[name]
             if cells.type == pa.string():
                 numeric = pc.match_substring_regex(cells, f"^{NUMBER.pattern}$")
                 cells = pc.replace_substring(pc.if_else(numeric, cells, None), ",", ".")
-            elif not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-                continue
-            numbers[name] = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return numbers
+            self._parsed[name] = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return self._parsed[name]
+
+
+def _may_hold_numbers(cells: pa.Array) -> bool:
+    kind = cells.type
+    return kind == pa.string() or pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _last_place(number: str) -> float:
+    """What its last digit counts, up to 1: 0.01 for "3.14"."""
+    digits, _, exponent = number.lower().replace(",", ".").partition("e")
+    return 10.0 ** min(0.0, float(exponent or 0) - len(digits.partition(".")[2]))

@@ -16,13 +16,13 @@ from python_calamine import (
 )
 
 from .._data.schema import listing
-from .layout import SAMPLE_ROWS, named, read_header, rows_below
+from .layout import SAMPLE_ROWS, read_header, rows_below
 from .sheet import Sheet, folded, tidy, trimmed
 
 
 def read_workbook(
     data: bytes, path: str, name: str, header_row: int | None, notes: list[str]
-) -> Sheet:
+) -> tuple[Sheet, list[str]]:
     """The sheet of this name, or else the first."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -43,9 +43,9 @@ def read_workbook(
     sample = [[_as_text(cell).strip() for cell in row] for row in rows[:SAMPLE_ROWS]]
     try:
         header, names = read_header(sample, header_row, path, notes)
-        return named(rows_below(grid, header), names, notes)
     except ValueError as error:
         raise ValueError(f"with --sheet {name!r}, {error}" if several else error) from None
+    return rows_below(grid, header), names
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str) -> str:
