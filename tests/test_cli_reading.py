@@ -429,6 +429,8 @@ def test_each_file_has_its_own_sheet(read):
     assert account.tables["target"]["from"].endswith("target.csv (--sheet 'old')")
     with pytest.raises(ValueError, match=r"no sheet 'May'; .* 'old', 'new'"):
         read(book, "--sheet", "May")
+    with pytest.raises(ValueError, match=r"lacks 'x', which .* \(--sheet 'old'\) has"):
+        read(book, target=CLEAN)
 
 
 def test_a_workbooks_numbers_are_never_ambiguous(read):

@@ -95,7 +95,7 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
             raise ValueError(f"--response: {response!r} has no numbers or classes in the source")
     sides = []
     for reader in readers:
-        side = Side(_frame(reader, kinds, "the source has; --drop what cannot be had", account))
+        side = Side(_frame(reader, kinds, f"{sheet.path} has; --drop what cannot be had", account))
         if response:
             side.y = read_response(reader, response, response_kind)
         if "groups" in roles:
