@@ -1,5 +1,6 @@
 """joblib and a real Dask cluster on loopback give the local results."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -240,3 +241,13 @@ def test_arrow_tables_and_record_batches():
         np.testing.assert_allclose(predictions, model.predict(X))
         score = parallel.score(model, [parts[0][:2], *parts], "y")
         assert score == pytest.approx(model.score(X.iloc[2:], y.iloc[2:]))
+
+
+def test_an_identifier_that_the_model_ignores_may_be_there_or_not():
+    table = frame("VineRegressor", 90).assign(client=[f"client-{i}" for i in range(90)])
+    X = table[["client", "a", "b"]]
+    with warnings.catch_warnings(action="ignore"):
+        model = vs.VineRegressor().fit(X, table["y"])
+    for given in (table, table.drop(columns="client")):
+        predictions = np.concatenate(list(parallel.apply(model, pieces(given))))
+        np.testing.assert_allclose(predictions, model.predict(X))

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._data.schema import listing
+from .._runtime.checks import listing
 
 Columns = dict[str, pa.Array]
 

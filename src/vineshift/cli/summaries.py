@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._data.schema import listing
+from .._runtime.checks import listing
 from .._runtime.types import Floats
 from .sheet import NUMBER, Columns, Sheet, is_number
 

@@ -15,7 +15,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from .._data.schema import listing
+from .._runtime.checks import listing
 from .layout import SAMPLE_ROWS, read_header, rows_below
 from .sheet import Sheet, folded, tidy, trimmed
 
