@@ -224,6 +224,8 @@ def test_unknown_columns_are_ignored_whatever_the_names(client, names):
     for each in (model, make_pipeline(model)):
         predictions = np.concatenate(list(parallel.apply(each, pieces(table))))
         np.testing.assert_allclose(predictions, model.predict(X))
+    renamed = table.rename(columns=str)  # as after a round trip through Parquet
+    np.testing.assert_allclose(next(parallel.apply(model, [renamed])), model.predict(X))
     lazy = dd.from_pandas(table, 3)
     np.testing.assert_allclose(parallel.apply(model, lazy).compute(), model.predict(X))
     assert parallel.score(model, lazy, -1) == pytest.approx(model.score(X, y))

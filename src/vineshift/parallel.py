@@ -309,11 +309,12 @@ def _inputs(model: Any, rows: Any) -> Any:
         return rows
     schema = _schema_of(model)
     names = getattr(model, "feature_names_in_", ()) if schema is None else schema.names
-    # A schema holds a name that is neither text nor a number, such as a date, as its text.
-    positions = {key: j for j, label in enumerate(frame.columns) for key in (str(label), label)}
-    if not len(names) or not all(name in positions for name in names):
+    # Names also match as text: a schema holds a date that way, and Polars and Arrow a number.
+    labels = list(enumerate(frame.columns))
+    positions = {str(label): j for j, label in labels} | {label: j for j, label in labels}
+    chosen = [positions.get(name, positions.get(str(name), -1)) for name in names]
+    if not chosen or -1 in chosen:
         return frame.to_native()
-    chosen = [positions[name] for name in names]
     by_position = schema is not None and schema.library == "numpy"
     return frame[:, sorted(chosen) if by_position else chosen].to_native()
 
