@@ -64,10 +64,27 @@ def test_models_come_back_exactly(name, fitted, folder, tmp_path):
 
 
 @pytest.mark.parametrize("name", models.NAMES)
-def test_version_1_files_still_load(name):
+def test_version_1_files_still_load(name, tmp_path):
     expected = json.loads((models.VERSION_1 / "answers.json").read_text())[name]
-    answers = models.answers(vs.load(models.VERSION_1 / f"{name}.vine"), name)
-    np.testing.assert_allclose(answers, expected, rtol=1e-4, atol=1e-4)
+    vs.save(vs.load(models.VERSION_1 / f"{name}.vine"), tmp_path / "again")
+    for path in (models.VERSION_1 / f"{name}.vine", tmp_path / "again"):
+        model = vs.load(path)
+        answers = np.r_[models.answers(model, name), models.far_answers(model, name)]
+        np.testing.assert_allclose(answers, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_version_1_sources_still_adapt(rng):
+    (X, y), (at, truth) = models.table(60, 3, rng), models.table(300, 3, rng)
+
+    def load(name):
+        return vs.load(models.VERSION_1 / f"{name}.vine")
+
+    for name in ("regressor", "gaussian_regressor"):
+        assert load(name).adapt(X, y).score(at, truth) > 0.4
+    grades, true_grades = (np.where(values > 3.5, "hi", "lo") for values in (y, truth))
+    assert load("classifier").adapt(X, grades).score(at, true_grades) > 0.75
+    assert load("density").adapt(X).score(at) > load("density").score(at)
+    assert load("aligner").adapt(X).transform(at)["load"].mean() == pytest.approx(0, abs=0.5)
 
 
 def test_parameters_survive(tmp_path, rng):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._numerics.robust import order_statistics
 from .. import _kernels
 from .._data.copies import recur_by_chance
+from .._numerics.robust import order_statistics
 from .._runtime.batching import systematic_sample
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs

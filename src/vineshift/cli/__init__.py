@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from .._data.codes import TableWarning
 from .._runtime.progress import progress
 from .._runtime.threads import threads
 from .arguments import build_parser
@@ -21,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.simplefilter("ignore", TableWarning)  # the account of the input says the same
             code = _run(options)
         sys.stdout.flush()
         return code

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._data.text import MISSING_WORDS, mostly_numbers
 from .._runtime.checks import listing
 from .._runtime.limits import MAX_MAGNITUDE
 from .._runtime.types import Floats
@@ -21,11 +22,8 @@ from .sheet import Sheet, is_number, tidy
 
 NUMBERS, BOOLEANS, TEXT, DATES, EMPTY = "numbers", "booleans", "text", "dates", "empty"
 
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+_JUDGED_VALUES = 5000
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-# What a person would call a number: perhaps with a currency, brackets, separators or a unit.
-_NUMBER_LIKE = r"^[^\pL\pN]{0,3}\pN[\pN.,'\pZ]*([eE][+-]?\d+)?[^\pN]{0,8}$"
-_ORDINAL = r"^\d+(st|nd|rd|th)$"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"(?i)^(\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d\.\d\d|\d\d?:\d\d(:\d\d)?"
@@ -44,7 +42,7 @@ class Reader:
         self.sheet, self._options = sheet, options
         self._always_missing = {"", *map(tidy, options.missing)}
         self._levels: dict[str, set[str]] = {}
-        self._missing = pa.array([*_MISSING, *map(tidy, options.missing)])
+        self._missing = pa.array([*MISSING_WORDS, *map(tidy, options.missing)])
         self._codes = [float(c.replace(",", ".")) for c in options.missing if is_number(c)]
         self._parsed: dict[str, tuple[Floats, np.ndarray]] = {}
 
@@ -69,8 +67,7 @@ class Reader:
             return BOOLEANS
         if _share(distinct, _DATE) > 0.5:
             return DATES
-        numeric = _share(distinct, _NUMBER_LIKE) - _share(distinct, _ORDINAL)
-        return NUMBERS if numeric >= 0.5 else TEXT
+        return NUMBERS if mostly_numbers(distinct[:_JUDGED_VALUES].to_pylist()) else TEXT
 
     def read(self, name: str, kind: str) -> Any:
         """The column as an array that pandas takes."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.schema import Schema
+from .._io.markup import Section, as_text
 from .._io.storage import load
 from .._runtime.batching import batches
 from .._runtime.checks import listing
@@ -51,16 +52,13 @@ def shift(options: Namespace) -> int:
     account = Account()
     source, target = select_domains(options, account)
     assert target is not None
-    y_source, y_target = source.y, target.y
-    if y_source is not None and y_target is not None and y_source.dtype == object:
-        raise ValueError("--response must be numeric here; without it, text is tested as a column")
     _echo(account, options)
     report = detect_shift(
         source.X,
         target.X,
         options.alpha,
-        y_source=y_source,
-        y_target=y_target,
+        y_source=source.y,
+        y_target=target.y,
         max_trees=options.max_trees,
         groups=_groups(source, target),
         block_length=options.block_length,
@@ -73,8 +71,13 @@ def shift(options: Namespace) -> int:
         notes = str(account).splitlines()
         html_report(source.table, target.table, report, path=options.html, notes=notes)
     text = report.summary(options.top).replace("block_length=1", "--block-length 1")
+    findings = [*report.factors[: options.top], report.response]
+    starts = sorted({f.stretch[0] for f in findings if f is not None and f.stretch})
+    if starts:
+        places = "; ".join(f"row {row} is {target.place(row)}" for row in starts)
+        text += "\n\n" + as_text([Section(f"The target's rows are counted from 0: {places}.")])
     _finish(options, account, report.to_dict(), text)
-    return SHIFTED if options.fail_on_shift and report.changed.any() else 0
+    return SHIFTED if options.fail_on_shift and report.any_change else 0
 
 
 def fit(options: Namespace) -> None:
@@ -201,6 +204,8 @@ def _as_classes(y: pd.Series) -> pd.Series:
 
 def _changes(report: ShiftReport) -> str:
     lines = []
+    if report.response is not None and report.response.changed:
+        lines.append(f"The inputs no longer explain {report.columns[-1]} as they did.")
     for verdict in (CHANGED, UNDECIDED):
         if labels := [factor.label for factor in report.factors if factor.verdict == verdict]:
             lines.append(f"{verdict.capitalize()}: {some(labels, 5)}.")

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._data.codes import columns_by_code, find_codes, ordinary_range
 from .._data.schema import Schema
+from .._data.tables import DECLARED_TEXT
+from .._data.text import seldom_repeats
 from .._runtime.checks import listing
 from .cells import BOOLEANS, DATES, EMPTY, NUMBERS, TEXT, Reader
 from .console import counted
 from .reading import read_sheet
 from .sheet import Sheet, folded
-
-_USUAL_CODES = (-9999, -999, -200, -99, 999, 9999)
 
 
 @dataclass
@@ -27,10 +28,21 @@ class Side:
     X: pd.DataFrame
     y: pd.Series | None = None
     groups: np.ndarray | None = None
+    places: tuple[tuple[str, np.ndarray], ...] = ()  # each file, and the numbers of its rows
+
+    def place(self, row: int) -> str:
+        """Where the row at this position stands."""
+        for path, rows in self.places:
+            if row < len(rows):
+                return f"row {rows[row]} of {path}"
+            row -= len(rows)
+        raise IndexError(row)
 
     @property
     def table(self) -> pd.DataFrame:
-        return self.X if self.y is None else self.X.join(self.y)
+        table = self.X if self.y is None else self.X.join(self.y)
+        table.attrs = self.X.attrs
+        return table
 
 
 @dataclass
@@ -97,6 +109,7 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
     sides = []
     for reader in readers:
         side = Side(_frame(reader, kinds, f"{sheet.path} has; --drop what cannot be had", account))
+        side.places = ((reader.sheet.path, reader.sheet.rows),)
         if response:
             side.y = read_response(reader, response, response_kind)
         if "groups" in roles:
@@ -111,10 +124,13 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
         for side in sides:
             side.y = respelt(side.y, usual, account)
     source, target = sides[0], _stacked(sides[1:]) if sides[1:] else None
+    source.X.attrs[DECLARED_TEXT] = [name for name in kinds if kinds[name] == TEXT]
     account.add("source", origins[0], source)
     if target is not None:
         account.add("target", origins[1], target)
     _note_suspects(source.table, account)
+    if target is not None:
+        _note_suspects(target.table, account, counters=False)
     return source, target
 
 
@@ -130,6 +146,8 @@ def select_for_model(
     if schema.library == "numpy":
         aside = [*dropped, reserved and sheet.find(reserved)]
         names = [name for name in sheet.columns if name not in aside]
+        if len(names) == len(schema.all_names):
+            names = [names[schema.all_names.index(name)] for name in schema.names]
         if len(names) != len(schema.names):
             raise ValueError(
                 f"the model takes {len(schema.names)} unnamed columns in order, but {sheet.path} "
@@ -276,7 +294,9 @@ def _stacked(sides: list[Side]) -> Side:
     X = pd.concat([side.X for side in sides], ignore_index=True)
     y = None if sides[0].y is None else pd.concat([side.y for side in sides], ignore_index=True)
     groups = [side.groups for side in sides if side.groups is not None]
-    return Side(X, y, np.concatenate(groups) if groups else None)
+    return Side(
+        X, y, np.concatenate(groups) if groups else None, sum((side.places for side in sides), ())
+    )
 
 
 def _usual_spellings(columns: list[pd.Series]) -> list[str]:
@@ -286,26 +306,23 @@ def _usual_spellings(columns: list[pd.Series]) -> list[str]:
 
 def _identifies(labels: np.ndarray) -> bool:
     present = labels[pd.notna(labels)]
-    return len(set(present)) > max(20, len(present) / 2)
+    return seldom_repeats(len(set(present)), len(present))
 
 
 def _note_suspects(X: pd.DataFrame, account: Account, counters: bool = True) -> None:
     """Point at row numbers and missing-value codes, which only the user can be sure of."""
     numeric = X.select_dtypes("number")
-    coded: dict[int, list[str]] = {}
-    columns = numeric.to_numpy(float, na_value=np.nan).T
-    for name, column in zip(numeric.columns, columns, strict=True):
-        values = column[~np.isnan(column)]
-        if counters and len(values) > 20 and np.mean(np.diff(values) == 1) > 0.98:
+    values, names = numeric.to_numpy(float, na_value=np.nan), list(numeric.columns)
+    for name, column in zip(names, values.T, strict=True):
+        present = column[~np.isnan(column)]
+        if counters and len(present) > 20 and np.mean(np.diff(present) == 1) > 0.98:
             account.notes.append(f"{name} seems to count the rows; if so, --drop it")
-        for code in {values.min(initial=0), values.max(initial=0)}.intersection(_USUAL_CODES):
-            rest = values[values != code]
-            if len(rest) and np.abs(rest - code).min() > rest.std():
-                coded.setdefault(int(code), []).append(name)
-    for code, names in coded.items():
-        account.notes.append(
-            f"{code} stands apart in {_some(names)}; if it means missing, pass --missing {code}"
-        )
+    if names and (found := find_codes(values, ordinary_range([values]))) is not None:
+        for code, columns in columns_by_code(values, found, names).items():
+            account.notes.append(
+                f"{code} stands apart in {_some(list(map(str, columns)))}, so only a density "
+                f"takes it as a value; if it always means missing, pass --missing {code}"
+            )
 
 
 def _is_text(dtype: Any) -> bool:
