@@ -237,3 +237,14 @@ def test_whole_numbers_are_aligned_past_the_data(rng):
     assert counts.transform([[0], [13], [40]]).ravel() == pytest.approx(
         [0, 3, 30], abs=0.1, rel=0.3
     )
+
+
+def test_the_index_that_arrow_stores_is_no_column(rng):
+    X = plant(rng)[0].sample(200, random_state=0)
+    assert vs.Vine.from_data(pa.Table.from_pandas(X)).columns == ("a", "b", "site")
+
+
+@pytest.mark.parametrize("kind", [int, Decimal])
+def test_long_integers_in_rows_are_refused(kind):
+    with pytest.raises(ValueError, match="offset"):
+        vs.Vine.from_data([[kind(2**60 + i), i / 2] for i in range(50)])

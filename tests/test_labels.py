@@ -79,3 +79,34 @@ def test_whole_classes_stay_whole_beside_a_gap(rng, dtype):
 def test_minus_one_is_a_mask_only_where_it_cannot_be_a_label(rng, source, target, hidden):
     found = read_domains(rng.random((10, 1)), np.r_[source, target], np.repeat([1, -2], [4, 6]))
     assert np.isnan(found.target.y).sum() == hidden
+
+
+def test_one_series_for_both_tables_is_paired_by_index(frame):
+    weights = pd.Series(np.arange(1.0, 41), frame.index)
+    found = read_domains(frame[20:], X_target=frame[:20], sample_weight=weights)
+    np.testing.assert_array_equal(found.source.weights, weights[20:])
+    np.testing.assert_array_equal(found.target.weights, weights[:20])
+
+
+def test_dask_series_and_frames_are_paired_by_index(frame):
+    dd = pytest.importorskip("dask.dataframe")
+    y = frame[0] + 1
+    lazy = dd.from_pandas(frame, npartitions=2)  # which sorts the rows by their index
+    for labels in (y, lazy[0] + 1):
+        source = read_domains(lazy, labels).source
+        np.testing.assert_array_equal(source.y, source.X[:, 0] + 1)
+        assert vs.VineRegressor().fit(frame, y).score(lazy, labels) > 0.99
+    assert not vs.detect_shift(lazy, lazy, y_source=lazy[0], y_target=lazy[0]).any_change
+
+
+def test_each_table_needs_its_own_groups(frame):
+    with pytest.raises(ValueError, match="each row of X_source"):
+        vs.detect_shift(frame, frame, groups=(np.arange(45) // 5, np.arange(35) // 5))
+
+
+def test_drawn_observations_are_paired_by_index(rng, frame):
+    plot = pytest.importorskip("vineshift.plot")
+    y = frame[0] + 0.1 * rng.normal(size=40)
+    figure = plot.predictions(vs.VineRegressor().fit(frame, y), frame, y[::-1], order="rows")
+    drawn = np.concatenate([line.get_xydata() for line in figure.axes[0].lines[1:]])
+    np.testing.assert_array_equal(drawn[drawn[:, 0].argsort(), 1], y)

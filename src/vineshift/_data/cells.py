@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
@@ -16,8 +17,6 @@ from .._runtime.types import Floats, Name
 from . import frames
 from .columns import Labels, python_cells, read_column
 from .text import STRINGIFIED_GAPS, as_number
-
-_EXACT_WHOLE = 2.0**53 - 1
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,10 @@ class Cells:
                     labels[j] = cells
                 else:
                     numbers[:, j] = cells
-        if not within_range(numbers, _EXACT_WHOLE):
+        if not within_range(numbers, frames.EXACT_WHOLE):
             for j, values in enumerate(numbers.T):
                 label = f"column {names[j]!r} of {argument}"
-                if not within_range(check_range(values, label), _EXACT_WHOLE):
+                if not within_range(check_range(values, label), frames.EXACT_WHOLE):
                     _check_rounding(frames.column(table, positions[j]), values, label)
         return cls(argument, frames.library_of(table), names, numbers, labels)
 
@@ -120,7 +119,7 @@ def _read(column: Any, name: Name, argument: str) -> Floats | Labels:
 
 
 def _check_rounding(column: Any, values: Floats, label: str) -> None:
-    whole = {cell for cell in python_cells(column) if isinstance(cell, Integral)}
+    whole = {c for c in python_cells(column) if isinstance(c, Integral | Decimal) and c == c}
     if len(whole) > len(np.unique(values[values == values])):
         raise ValueError(
             f"{label} has whole numbers too large for floating point to tell apart; "

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._runtime.checks import check_vector, check_weights
 from .._runtime.types import Floats, Longs
+from .frames import computed
 from .index import in_row_order
 from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes
 from .schema import Schema
@@ -71,6 +72,7 @@ def read_domains(
     """
     if y_target is not None and (X_target is None or y is None):
         raise ValueError("y_target needs X_target and y")
+    X, X_target = computed(X), computed(X_target)
     given = {names[0]: X} | ({} if X_target is None else {"X_target": X_target})
     tables = _judge_codes(read_tables(given), keep_codes)
     n, total = len(tables[0].values), sum(len(table.values) for table in tables)
@@ -118,7 +120,7 @@ def read_target(
     known: Domains, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
 ) -> Domains:
     """A source that was read before, beside a new target, which may bring levels of its own."""
-    source = known.source
+    source, X = known.source, computed(X)
     tables = read_beside(Table(source.X, known.schema), X, "X_target")
     tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
     n, response = len(tables[1].values), None

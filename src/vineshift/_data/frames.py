@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.checks import as_floats
+from .._runtime.checks import as_floats, within_range
 from .._runtime.types import Floats, Name
 from .columns import is_instance, plain
 
 LIBRARIES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
+EXACT_WHOLE = 2.0**53 - 1  # float64 holds every whole number up to here
 
 
 def library_of(X: Any) -> str:
@@ -20,14 +21,22 @@ def library_of(X: Any) -> str:
     return next((name for name, kind in LIBRARIES.items() if is_instance(X, name, kind)), "numpy")
 
 
+def computed(values: Any) -> Any:
+    """The result of a Dask collection, and anything else as it is."""
+    return values.compute() if hasattr(type(values), "__dask_graph__") else values
+
+
 def in_memory(X: Any, name: str) -> Any:
     """`X` as a frame of one of `LIBRARIES`, or as an array, of objects if it has text."""
-    if library_of(X) != "numpy":
-        return X
-    if is_instance(X, "pyarrow", "RecordBatch"):
+    X = computed(X)
+    if is_instance(X, "pyarrow", "Table", "RecordBatch"):
         import pyarrow as pa
 
-        return pa.Table.from_batches([X])
+        # Arrow stores the unnamed index of a pandas frame as a column.
+        kept = [j for j, n in enumerate(X.column_names) if not n.startswith("__index_level_")]
+        return pa.table(X).select(kept)
+    if library_of(X) != "numpy":
+        return X
     if hasattr(X, "collect_schema") or hasattr(X, "columns"):
         import narwhals as nw
 
@@ -50,7 +59,9 @@ def _from_rows(rows: Sequence[Any]) -> np.ndarray:
         array = np.asarray(rows)
     except ValueError:  # uneven rows, which `as_floats` will name
         return np.empty(0)
-    return np.array(rows, object) if array.dtype.kind == "U" else array
+    # One type for all cells would make text of numbers, or round long whole numbers.
+    rounded = array.dtype == np.float64 and array.size and not within_range(array, EXACT_WHOLE)
+    return np.array(rows, object) if array.dtype.kind == "U" or rounded else array
 
 
 def column_names(frame: Any) -> tuple[Name, ...]:
@@ -69,7 +80,10 @@ def column_types(table: Any) -> tuple[str, ...]:
         import narwhals as nw
 
         return tuple(map(str, nw.from_native(table).schema.dtypes()))
-    return tuple(map(str, table.dtypes))
+    dtypes = list(table.dtypes)
+    # Naming a type is slow, and a wide table has few.
+    names = {key: str(dtype) for key, dtype in {id(dtype): dtype for dtype in dtypes}.items()}
+    return tuple(names[id(dtype)] for dtype in dtypes)
 
 
 def column(table: Any, position: int) -> Any:

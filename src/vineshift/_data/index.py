@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .columns import is_instance
+from .frames import computed
 
 
 def in_row_order(values: Any, name: str, *tables: Any) -> Any:
@@ -12,19 +13,28 @@ def in_row_order(values: Any, name: str, *tables: Any) -> Any:
 
     With any other index it stays positional, as in scikit-learn.
     """
-    if not all(is_instance(x, "pandas", "Series", "DataFrame") for x in (values, *tables)):
+    values = computed(values)
+    if not all(_has_index(x) for x in (values, *tables)):
         return values
-    if len(values) == len(tables[0]):
-        tables = tables[:1]
-    elif len(values) != sum(map(len, tables)):
+    indexes = [computed(table.index) for table in tables]
+    if len(values) == len(indexes[0]):
+        indexes = indexes[:1]
+    elif len(values) != sum(map(len, indexes)):
         return values
+    if len(indexes) > 1:
+        # Labels that no two tables share find their rows in either table.
+        stacked = indexes[0].append(indexes[1:])
+        if stacked.is_unique and stacked.isin(values.index).all():
+            indexes = [stacked]
     order, start = [], 0
-    for table in tables:
-        order.append(
-            start + _positions(values.index[start : start + len(table)], table.index, name)
-        )
-        start += len(table)
+    for index in indexes:
+        order.append(start + _positions(values.index[start : start + len(index)], index, name))
+        start += len(index)
     return values.iloc[np.concatenate(order)]
+
+
+def _has_index(x: Any) -> bool:
+    return any(is_instance(x, name, "Series", "DataFrame") for name in ("pandas", "dask.dataframe"))
 
 
 def _positions(own: Any, wanted: Any, name: str) -> np.ndarray:

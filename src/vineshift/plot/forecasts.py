@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from .._data.index import in_row_order
+from .._data.labels import measured, name_of
 from .._runtime.batching import systematic_sample
 from .._runtime.checks import check_option, check_vector
 from ._style import CHANGED, INK, SOURCE, canvas, label, legend, plain
@@ -42,7 +44,9 @@ def predictions(
     centre = model.predict(X)
     low, high = np.asarray(model.predict_interval(X, coverage)).T
     n = len(centre)
-    observed = np.full(n, np.nan) if y is None else check_vector(y, "y", n)
+    observed = np.full(n, np.nan)
+    if y is not None:
+        observed = measured(check_vector(in_row_order(y, "y", X), "y", n), name_of(y))
     outside = (observed < low) | (observed > high)
     places = systematic_sample(n, _MOST_ROWS)
     rows = np.argsort(centre, kind="stable")[places] if order == "prediction" else places

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
 from .._data.schema import Schema
-from .._data.tables import read_tables
+from .._data.tables import read_tables, with_codes_as_gaps
 from .._numerics.tau import kendall_tau
 from .._runtime.checks import check_count
 from .._runtime.types import Floats
@@ -162,7 +162,7 @@ def _read(
     X_source: Any, X_target: Any, report: ShiftReport | None, kind: str
 ) -> tuple[Schema, list[Floats], dict[tuple[int, ...], Factor]]:
     """The tables, and the report's unconditional factors that they can show, by position."""
-    source, target = read_tables({"X_source": X_source, "X_target": X_target})
+    source, target = with_codes_as_gaps(read_tables({"X_source": X_source, "X_target": X_target}))
     report = detect_shift(X_source, X_target) if report is None else report
     # A report on arrays, or on a response, may name columns that these tables number.
     names = report.columns if source.schema.library == "numpy" else source.schema.names

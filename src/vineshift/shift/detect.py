@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._data.domains import Domains, Rows, read_domains
+from .._data.frames import computed, in_memory
 from .._data.index import in_row_order
 from .._data.labels import holds_text
 from .._data.levels import with_ordered_levels
@@ -80,9 +81,10 @@ def detect_shift(
         raise ValueError("give both y_source and y_target, or neither")
     if groups is not None and block_length is not None:
         raise ValueError("give groups or block_length, not both")
+    X_source, X_target = in_memory(X_source, "X_source"), in_memory(X_target, "X_target")
+    y_source = computed(y_source)
     if isinstance(groups, tuple | list) and len(groups) == 2 and np.ndim(groups[0]) == 1:
-        parts = zip(groups, (X_source, X_target), strict=True)
-        groups = np.concatenate([in_row_order(labels, "groups", X) for labels, X in parts])
+        groups = _stacked_groups(groups, {"X_source": X_source, "X_target": X_target})
     domains = read_domains(
         X_source,
         y_source,
@@ -271,6 +273,15 @@ class ShiftTests:
         self._pairs.append(np.sort(pairs, axis=1).astype(np.int32))
         self._given += given
         self._tau.append(ranks.taus(slots))
+
+
+def _stacked_groups(groups: Sequence[Any], tables: dict[str, Any]) -> np.ndarray:
+    parts = []
+    for labels, (name, X) in zip(groups, tables.items(), strict=True):
+        parts.append(in_row_order(labels, "groups", X))
+        if np.shape(parts[-1]) != X.shape[:1]:
+            raise ValueError(f"groups must have one label for each row of {name}")
+    return np.concatenate(parts)
 
 
 def _check_effect(value: Any) -> float:
