@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import vineshift as vs
+from vineshift._data.domains import read_domains, read_target
 
 pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")
@@ -248,3 +249,15 @@ def test_the_index_that_arrow_stores_is_no_column(rng):
 def test_long_integers_in_rows_are_refused(kind):
     with pytest.raises(ValueError, match="offset"):
         vs.Vine.from_data([[kind(2**60 + i), i / 2] for i in range(50)])
+
+
+def test_rare_ties_stacked_rows_and_responses_in_another_precision(rng):
+    old, new = rng.normal(size=(2, 3000, 1)).clip(max=2.7)
+    capped, single = new[:, 0] == 2.7, new.astype(np.float32)
+    stacked, domain = np.r_[old, single], np.repeat([0, -1], 3000)
+    for found in (
+        read_domains(old, old[:, 0], X_target=single, y_target=single[:, 0]),
+        read_domains(stacked, stacked[:, 0], domain),
+        read_target(read_domains(old, old[:, 0]), single, single[:, 0]),
+    ):
+        assert capped.any() and (found.target.with_response()[capped] == 2.7).all()

@@ -14,6 +14,7 @@ from .index import in_row_order
 from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes
 from .schema import Schema
 from .tables import Table, point_out_codes, read_beside, read_tables, with_codes_as_gaps
+from .ties import rounding_error, with_shared_ties
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,11 @@ def read_domains(
         source = (source[domain >= 0] if (domain < 0).any() else source).weighted()
     if not len(source):
         raise ValueError("sample_domain and sample_weight leave no source row (domain 0 and up)")
-    return Domains(tables[0].schema, source, target if len(target) else None, name_of(y), found)
+    if not len(target):
+        return Domains(tables[0].schema, source, None, name_of(y), found)
+    if X_target is None:  # the stacked rows may have had different precisions
+        target = replace(target, X=with_shared_ties(target.X, source.X, rounding_error("float32")))
+    return Domains(tables[0].schema, source, _with_tied_labels(target, source), name_of(y), found)
 
 
 def read_target(
@@ -136,6 +141,7 @@ def read_target(
     if codes is not None and source.groups is not None:
         codes = codes + source.groups.max() + 1
     target = Rows(tables[1].values, response, weights, codes, np.full(n, -1)).weighted()
+    target = _with_tied_labels(target, source)
     return replace(
         known, schema=tables[0].schema, source=replace(source, X=tables[0].values), target=target
     )
@@ -168,6 +174,16 @@ def _judge_codes(tables: list[Table], keep_codes: bool) -> list[Table]:
         return with_codes_as_gaps(tables)
     point_out_codes(tables)
     return tables
+
+
+def _with_tied_labels(target: Rows, source: Rows) -> Rows:
+    if target.y is None or source.y is None:
+        return target
+    y, labelled = target.y.copy(), target.y == target.y
+    known = source.y[source.y == source.y, None]
+    if len(known) and labelled.any():
+        y[labelled] = with_shared_ties(y[labelled, None], known, rounding_error("float32"))[:, 0]
+    return replace(target, y=y)
 
 
 def _labels_of(X_target: Any, y_target: Any, n: int) -> Any:

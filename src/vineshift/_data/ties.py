@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._runtime.batching import systematic_sample
-from .._runtime.types import Floats
+from .._runtime.types import Flags, Floats
 
 _PROBE_ROWS = 48
 _ISOLATION = 0.02  # of the distance to any third value
@@ -14,7 +14,7 @@ def rounding_error(dtype: str) -> float:
     return 2.0**-10 if dtype.lower() in ("float16", "halffloat[pyarrow]") else 2.0**-23
 
 
-def with_shared_ties(values: Floats, reference: Floats, tolerance: Floats) -> Floats:
+def with_shared_ties(values: Floats, reference: Floats, tolerance: Floats | float) -> Floats:
     """`values`, or a copy in which those that are a rounding of one in `reference` equal it.
 
     Ranks would otherwise put all of one table's 0.1 above all of the other's.
@@ -23,13 +23,20 @@ def with_shared_ties(values: Floats, reference: Floats, tolerance: Floats) -> Fl
     ordered = np.sort(np.concatenate(probes), axis=0)
     steps = np.diff(ordered, axis=0)
     suspects = ((steps > 0) & (steps <= tolerance * np.abs(ordered[1:]))).any(0)
+    # The probes miss a rare tie, but show when only one table has been through single precision.
+    suspects |= _is_single(probes[0]) != _is_single(probes[1])
     if not suspects.any():
         return values
-    values = np.array(values)
+    values, tolerance = np.array(values), np.broadcast_to(tolerance, suspects.shape)
     for j in np.flatnonzero(suspects):
         known = np.unique(reference[:, j])
         values[:, j] = snapped(values[:, j], known[known == known], tolerance[j])
     return values
+
+
+def _is_single(values: Floats) -> Flags:
+    """Whether single precision holds all of each column's values."""
+    return ~(np.abs(values.clip(-1e38, 1e38).astype(np.float32) - values) > 0).any(0)
 
 
 def snapped(x: Floats, known: Floats, tolerance: float) -> Floats:
