@@ -261,3 +261,30 @@ def test_rare_ties_stacked_rows_and_responses_in_another_precision(rng):
         read_target(read_domains(old, old[:, 0]), single, single[:, 0]),
     ):
         assert capped.any() and (found.target.with_response()[capped] == 2.7).all()
+
+
+@pytest.mark.parametrize("gap", ["", " ", "NA"])
+def test_whole_numbers_beside_a_word_for_a_gap_are_numbers(rng, gap):
+    ages = pd.Series(rng.integers(18, 90, 300))
+    marked = ages.astype(object).mask(ages.index == 5, gap)
+    for column in (marked, marked.astype(str).replace("", "N/A")):
+        found = read_domains(column.to_frame()).source.X[:, 0]
+        np.testing.assert_array_equal(found, ages.mask(ages.index == 5))
+
+
+@pytest.mark.parametrize(("n", "words"), [(12, ["?"]), (300, list("abcdefg"))])
+def test_words_in_a_short_column_or_of_many_kinds_are_refused(rng, n, words):
+    with pytest.raises(ValueError, match=f"should hold numbers, but row {n}"):
+        vs.Vine.from_data(pd.DataFrame({"a": [*rng.normal(size=n), *words]}))
+
+
+@pytest.mark.parametrize("levels", [["?", *range(1, 11)], [f"{i}%" for i in range(40)]])
+def test_a_word_that_makes_categories_of_numbers_is_named(levels):
+    with pytest.warns(UserWarning, match=f"'a' is taken as categories .* '[{levels[0]}]+'"):
+        vs.Vine.from_data(pd.DataFrame({"a": levels * 10}))
+
+
+def test_a_response_stored_as_text_is_a_number(rng):
+    X, y = plant(rng)
+    found = vs.detect_shift(X, X, y_source=y.astype(str), y_target=y + 1).response
+    assert found.after - found.before == pytest.approx(1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime.types import Flags, Floats
+from .text import MISSING_WORDS
 
 Level = str | bool | int | float
 _NUMBERS = (Real, Decimal, np.bool_)
@@ -91,7 +92,13 @@ def _read_objects(cells: list[Any]) -> Floats | Labels | None:
     examples = {type(cell): cell for cell in cells if not is_missing(cell)}.values()
     if all(isinstance(cell, _NUMBERS) for cell in examples):
         return np.array([np.nan if is_missing(cell) else cell for cell in cells], np.float64)
-    return Labels.of(cells) if all(isinstance(c, (str, *_NUMBERS)) for c in examples) else None
+    if not all(isinstance(cell, (str, *_NUMBERS)) for cell in examples):
+        return None
+    # Text that only marks the gaps among numbers does not make categories of them.
+    has_numbers = not all(isinstance(cell, str) for cell in examples)
+    if has_numbers and all(c.strip() in MISSING_WORDS for c in cells if isinstance(c, str)):
+        return _read_objects([None if isinstance(cell, str) else cell for cell in cells])
+    return Labels.of(cells)
 
 
 def _read_pandas(column: Any) -> Floats | Labels | None:

@@ -16,6 +16,7 @@ from .cells import without_stringified_gaps
 from .codes import ordinary_range, without_codes
 from .columns import Labels, Level, is_instance, python_cells, read_column
 from .schema import Category
+from .text import is_measurement
 
 
 def name_of(y: Any) -> str:
@@ -80,9 +81,11 @@ def read_classes(
 
 
 def holds_text(y: Any) -> bool:
-    """Whether labels are classes by their type alone."""
+    """Whether labels are text that names classes, rather than spells a quantity."""
     cells = read_column(_as_column(y, "y"))
-    return isinstance(cells, Labels) and any(isinstance(level, str) for level in cells.levels)
+    if not isinstance(cells, Labels) or is_measurement(cells.used(), n_cells=0):
+        return False
+    return any(isinstance(level, str) for level in cells.levels)
 
 
 def _as_column(y: Any, name: str) -> Any:
@@ -115,7 +118,8 @@ def _read(y: Any, name: str) -> tuple[Labels, str]:
     ):
         labels = Labels.of_numbers(np.asarray(column))
     else:
-        labels = Labels.of(python_cells(column))
+        pairs = zip(python_cells(column), cells, strict=True)
+        labels = Labels.of([label if number == number else None for label, number in pairs])
     dtype = np.asarray(column).dtype
     whole = dtype.kind in "biuf" and (labels.codes >= 0).all()
     return labels, dtype.name if whole else "str" if dtype.kind == "U" else "object"

@@ -19,7 +19,7 @@ from .cells import Cells
 from .codes import TableWarning, find_codes, ordinary_range, warn_of_codes
 from .columns import Labels
 from .schema import Category, Schema
-from .text import is_measurement, seldom_repeats
+from .text import is_measurement, seldom_repeats, word_among_numbers
 from .ties import rounding_error, with_shared_ties
 
 # A key of a pandas frame's `attrs`: columns that are categories, whatever they hold.
@@ -49,8 +49,8 @@ def read_tables(inputs: Mapping[str, Any]) -> list[Table]:
     schema, cells = _ignoring(schema, ignored), cells.without(ignored)
     categories = [
         Category(j, (), False)
-        for j, labels in cells.labels.items()
-        if cells.has_values(j) and (cells.names[j] in declared or not _measures(labels))
+        for j in cells.labels
+        if cells.has_values(j) and (cells.names[j] in declared or _is_category(cells, j))
     ]
     schema = schema.replace(categories=tuple(categories))
     return _under_one_schema(schema, cells, dict(others), owner)
@@ -98,7 +98,7 @@ def _under_one_schema(
     starts = dict(schema.category_of) | {
         j: Category(j, (), False)
         for j, cells in textual.items()
-        if j not in private and not _measures(cells.labels[j])
+        if j not in private and _is_category(cells, j)
     }
     schema = schema.replace(
         categories=tuple(_with_levels(starts[j], schema.names[j], every) for j in sorted(starts)),
@@ -117,6 +117,19 @@ def _under_one_schema(
 
 def _measures(labels: Labels) -> bool:
     return not labels.ordered and is_measurement(labels.used(), int((labels.codes >= 0).sum()))
+
+
+def _is_category(cells: Cells, j: int) -> bool:
+    labels = cells.labels[j]
+    if _measures(labels):
+        return False
+    if not labels.ordered and (word := word_among_numbers(labels.used())) is not None:
+        message = (
+            f"column {cells.names[j]!r} is taken as categories because of {word[:40]!r}; "
+            "if it holds numbers, mend such cells, or make them NaN"
+        )
+        warnings.warn(message, TableWarning, stacklevel=2)
+    return True
 
 
 def _identifies(cells: Cells, j: int) -> bool:
