@@ -288,3 +288,18 @@ def test_a_response_stored_as_text_is_a_number(rng):
     X, y = plant(rng)
     found = vs.detect_shift(X, X, y_source=y.astype(str), y_target=y + 1).response
     assert found.after - found.before == pytest.approx(1)
+
+
+def test_identifiers_in_the_target_alone_or_in_unused_levels_are_not_kept(rng):
+    X, y = plant(rng)
+    names = pd.Categorical([f"a-client-{i}" for i in X.index])
+    X, T = X.assign(who="withheld"), X.assign(who=names)
+    with pytest.warns(UserWarning, match="new levels of column 'who' in X_target"):
+        report = vs.detect_shift(X, T)
+    assert report.changed_margins == ["who"]
+    made = [
+        report,
+        vs.VineRegressor().fit(X, y).adapt(T, y),
+        vs.Vine.from_data(X.assign(who=pd.Categorical(X.who, ["withheld", *names]))),
+    ]
+    assert b"-client-" not in pickle.dumps(made)

@@ -99,11 +99,7 @@ def names_of(table: Any, argument: str) -> tuple[Name, ...]:
 
 
 def without_stringified_gaps(labels: Labels) -> Labels:
-    real = np.array([level not in STRINGIFIED_GAPS for level in labels.levels], bool)
-    if real.all():
-        return labels
-    levels = [level for level, kept in zip(labels.levels, real, strict=True) if kept]
-    return Labels(labels.take(np.where(real, real.cumsum() - 1, -1), -1), levels, labels.ordered)
+    return labels.keeping(np.array([x not in STRINGIFIED_GAPS for x in labels.levels], bool))
 
 
 def _read(column: Any, name: Name, argument: str) -> Floats | Labels:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
@@ -43,10 +44,20 @@ class Labels:
         """For each row, the entry of `values` that stands for its level."""
         return np.array([*values, gap], object if gap is None else None)[self.codes]
 
+    def counts(self) -> np.ndarray:
+        """How many rows have each level."""
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+
     def used(self) -> list[Any]:
         """The levels that some row has."""
-        counts = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
-        return [level for level, count in zip(self.levels, counts, strict=True) if count]
+        return list(compress(self.levels, self.counts()))
+
+    def keeping(self, kept: Flags) -> Labels:
+        """With gaps in place of the other levels."""
+        if kept.all():
+            return self
+        codes = self.take(np.where(kept, kept.cumsum() - 1, -1), -1)
+        return Labels(codes, list(compress(self.levels, kept)), self.ordered)
 
 
 def is_missing(cell: Any) -> bool:

@@ -132,10 +132,13 @@ def _is_category(cells: Cells, j: int) -> bool:
     return True
 
 
+def _is_rare(labels: Labels) -> bool:
+    return seldom_repeats(len(labels.used()), int((labels.codes >= 0).sum()))
+
+
 def _identifies(cells: Cells, j: int) -> bool:
     labels = cells.labels[j]
-    rare = seldom_repeats(len(labels.used()), int((labels.codes >= 0).sum()))
-    if not rare or labels.ordered or _measures(labels):
+    if not _is_rare(labels) or labels.ordered or _measures(labels):
         return False
     message = f"column {cells.names[j]!r} is left out: text that seldom repeats is an identifier"
     warnings.warn(message, TableWarning, stacklevel=2)
@@ -161,7 +164,7 @@ def _with_levels(start: Category, name: Name, tables: list[Cells]) -> Category:
     for cells in tables:
         if j not in cells.labels and category.levels and not category.has_numbers:
             continue  # empty, or to be refused when it is encoded
-        labels = cells.as_labels(j)
+        labels = _without_identifiers(cells, j, category, tables[0])
         new = [_tidy(level) for level in labels.levels if category.position(level) is None]
         category = category.replace(levels=(*category.levels, *new))
         if len(category.levels) > MAX_LEVELS:
@@ -176,6 +179,26 @@ def _with_levels(start: Category, name: Name, tables: list[Cells]) -> Category:
         return Category(j, tuple(levels), True)
     new = sorted(category.levels[len(start.levels) :], key=lambda x: (isinstance(x, str), x))
     return start.replace(levels=(*start.levels, *new))
+
+
+def _without_identifiers(cells: Cells, j: int, known: Category, first: Cells) -> Labels:
+    """A category column, less the levels that name individuals."""
+    labels = cells.as_labels(j)
+    n_cells = int((labels.codes >= 0).sum())
+    if labels.ordered or j not in cells.labels or not seldom_repeats(len(labels.levels), n_cells):
+        return labels
+    # A slice of a categorical column still lists the levels of the whole.
+    labels = labels.keeping(labels.counts() > 0)
+    is_known = np.array([known.position(level) is not None for level in labels.levels], bool)
+    # If the first table's levels are as rare, the user declared them to be categories.
+    if not seldom_repeats(int((~is_known).sum()), n_cells) or _is_rare(first.as_labels(j)):
+        return labels
+    message = (
+        f"the new levels of column {cells.names[j]!r} in {cells.argument} are taken as missing: "
+        "text that seldom repeats is an identifier"
+    )
+    warnings.warn(message, TableWarning, stacklevel=2)
+    return labels.keeping(is_known)
 
 
 def _tidy(level: Any) -> Any:
