@@ -52,7 +52,9 @@ def is_measurement(levels: Collection[Any], n_cells: int) -> bool:
         return False
     numbers = [as_number(level) for level in levels]
     words = [str(level) for level, x in zip(levels, numbers, strict=True) if x is None]
-    if sum(not _NUMBER_LIKE.fullmatch(word) for word in words) > max(_STRAY_WORDS, _STRAY_SHARE * len(levels)):
+    if sum(not _NUMBER_LIKE.fullmatch(word) for word in words) > max(
+        _STRAY_WORDS, _STRAY_SHARE * len(levels)
+    ):
         return False
     values = np.array([x for x in numbers if x is not None and x == x])
     if (np.abs(values) >= 2**53).any():  # account numbers

@@ -36,7 +36,8 @@ def with_shared_ties(values: Floats, reference: Floats, tolerance: Floats | floa
 
 def _is_single(values: Floats) -> Flags:
     """Whether single precision holds all of each column's values."""
-    return ~(np.abs(values.clip(-1e38, 1e38).astype(np.float32) - values) > 0).any(0)
+    rounded = values.clip(-1e38, 1e38).astype(np.float32)
+    return np.count_nonzero(np.abs(rounded - values) > 0, axis=0) == 0
 
 
 def snapped(x: Floats, known: Floats, tolerance: float) -> Floats:
