@@ -118,3 +118,14 @@ def test_a_row_that_a_stuck_logger_repeats_is_a_change(rng):
     target = chain(rng, 1000)
     target[700:] = target[700]
     assert vs.detect_shift(chain(rng, 1000), rng.permutation(target)).changed_margins
+
+
+@pytest.mark.parametrize("clock", [ROWS, ROWS // 84])
+def test_a_clock_that_restarts_hides_no_change(rng, clock):
+    old, new = (np.c_[rng.normal(size=(1000, 3)), clock] for _ in range(2))
+    y_old, y_new = (X[:, 1] + 0.3 * rng.normal(size=1000) for X in (old, new))
+    new[400:415, 0] += 100
+    report = vs.detect_shift(old, new)
+    assert report.changed_margins == [0] and report.factors[0].stretch == (400, 415)
+    report = vs.detect_shift(old, new, y_source=y_old, y_target=y_new + 3 * (ROWS >= 700))
+    np.testing.assert_allclose(report.response.stretch, (700, 1000), atol=5)

@@ -31,6 +31,8 @@ class Dependence:
     in_order: bool = True  # whether the target's rows may be in the order of recording
     unordered: tuple[bool, ...] = (False, False)  # each table is shuffled or sorted
     was_sorted: bool = False
+    # If both tables are in the order of one column, such as a date: the columns that follow it.
+    follow_key: tuple[int, ...] = ()
     groups: Blocks | None = None
     design_effects: tuple[float, float] = (1.0, 1.0)  # of each table's copied rows
 
@@ -52,6 +54,7 @@ class Dependence:
         sizes, scores = (len(tables[0]), len(tables[1])), scores.copy()
         strongest = scores.max(2)
         steady, unordered, is_sorted = strongest < serial.STEADY, [False, False], [False, False]
+        keys: list[set[int]] = [set(), set()]
         for side, other in ((0, 1), (1, 0)):
             columns = _most_serial(strongest[side], sum(sizes))
             own = _present(tables[side], columns)
@@ -59,22 +62,24 @@ class Dependence:
                 continue
             if np.mean(steady[other, columns]) > 0.5:
                 unordered[other] |= serial.looks_shuffled(_present(tables[other], columns), own)
-            is_key = [
-                serial.is_sort_key(x, j in nominal) for j, x in zip(columns, own, strict=True)
-            ]
+            keys[side] = {
+                j for j, x in zip(columns, own, strict=True) if serial.is_sort_key(x, j in nominal)
+            }
             numeric = [x for j, x in zip(columns, own, strict=True) if j not in nominal]
             memory = serial.has_memory(numeric)
-            is_sorted[side] = not memory and (unordered[other] or any(is_key))
+            is_sorted[side] = not memory and (unordered[other] or bool(keys[side]))
             # A much shorter table may be one calm stretch of this one's series.
             if not unordered[other] and 4 * sizes[other] >= sizes[side]:
                 scores[side, steady[other]] = 0
         scores[is_sorted] = 0
+        shared_key = any(is_sorted) and keys[0] & keys[1]
         pooled = np.maximum(scores.max(0), scores.sum(0) / np.sqrt(2))
         return cls(
             sizes,
             serial.block_lengths(pooled, sum(sizes)),
             unordered=tuple(np.logical_or(unordered, is_sorted).tolist()),
             was_sorted=any(is_sorted),
+            follow_key=tuple(np.flatnonzero(~steady[0]).tolist()) if shared_key else (),
             design_effects=_copies(tables),
         )
 

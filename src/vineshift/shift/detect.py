@@ -218,11 +218,12 @@ class ShiftTests:
     def report(self) -> ShiftReport:
         """The report on all factors so far, and on the response's relation to the inputs."""
         columns, dependence, relation = self._columns, self._columns.dependence, None
+        in_order = dependence.in_order and not self._scan.is_sorted
         if self._response:
             block_length = 1 if self._is_sorted else self._block_length
             serial = bool(dependence.block_lengths[-1] > 1)
             relation = response.compare_response(
-                self._domains, block_length, serial, self.alpha, self.min_effect
+                self._domains, block_length, serial, in_order, self.alpha, self.min_effect
             )
         quartiles = columns.quartiles[:, :, 1:4].copy()
         quartiles[list(self.schema.category_of)] = np.nan
@@ -253,7 +254,7 @@ class ShiftTests:
             factor_share=1.0 if relation is None else 1 - response.LEVEL_SHARE,
             response=relation,
         )
-        if dependence.in_order and not self._is_sorted:
+        if in_order:
             for edge in np.flatnonzero(report.changed[len(report.columns) :]).tolist():
                 if not self._given[edge]:
                     found = stretches.locate_pair(columns, *report.pairs[edge])

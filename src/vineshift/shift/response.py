@@ -84,11 +84,17 @@ class ResponseShift(Record, tag="response-shift"):
 
 
 def compare_response(
-    domains: Domains, block_length: int | None, serial: bool, alpha: float, min_effect: float
+    domains: Domains,
+    block_length: int | None,
+    serial: bool,
+    in_order: bool,
+    alpha: float,
+    min_effect: float,
 ) -> ResponseShift | None:
     """The Oaxaca-Blinder decomposition and its test, or None if labelled rows are too few.
 
     `serial` says that neighbouring rows are alike, so the model is validated on runs of rows.
+    A change is located only if the target's rows may be `in_order` of recording.
     """
     assert domains.target is not None
     sides = domains.source, domains.target
@@ -102,7 +108,7 @@ def compare_response(
     test = _test_errors(model, source, target, block_length)
     changed = test.pvalue <= alpha and test.effect >= min_effect
     stretch = WHOLE
-    if changed and source.groups is None and block_length != 1:
+    if changed and in_order:
         series = np.full(len(domains.target), np.nan)
         series[used[1]] = test.series
         stretch = find_stretch(series, test.time)

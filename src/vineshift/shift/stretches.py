@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from .. import _kernels
+from .._rows.serial import STEADY
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .blocks import long_run_spread
@@ -30,6 +31,7 @@ _CLEAR = 1e-3  # the adjusted p-value at which a stretch stands out from the oth
 # also shows in the whole table, so little is lost by doubting it.
 _SORT_PRIOR = (0, 0.25), (-2.5, 1.5)
 _SURELY_SORTED = 8  # log odds in one column, whatever the others show
+_SHARED_KEY = 2.0  # log odds, at most, from the columns that follow a key of both tables
 
 
 class Scan(NamedTuple):
@@ -76,6 +78,11 @@ def scan_margins(ranks: Ranks) -> Scan:
     odds += np.interp(lengths / rows.clip(1), *_SORT_PRIOR)
     clearest = np.arange(d), *np.divmod(np.abs(contrast).reshape(d, -1).argmax(1), scales)
     odds = (odds * (apart | (pvalues * d < _LEVEL_SHARE / 10)).any(2, keepdims=True))[clearest]
+    # A trend that the source shares, as of a date, is no change, and says little of other columns.
+    if ranks.dependence.follow_key:
+        shared = np.union1d(ranks.dependence.follow_key, _trending_in_source(ranks))
+        odds[shared] = odds[shared].clip(0, _SHARED_KEY / len(shared))
+        pvalues[shared, :, 1:], apart[shared] = np.inf, False
     is_sorted = bool(odds.sum() > 0 or odds.max() > _SURELY_SORTED)
     if is_sorted:
         pvalues[:, :, 1:], apart[:] = np.inf, False
@@ -145,6 +152,14 @@ def _best_interval(running: Floats) -> tuple[int, int]:
         )
         start = np.argmax((running[stop] - running[:stop]) ** 2 / np.arange(stop, 0, -1))
     return int(start), int(stop)
+
+
+def _trending_in_source(ranks: Ranks) -> Longs:
+    """The columns that rise or fall along the source, which a serial score shows less readily."""
+    n = ranks.sizes[0]
+    places = np.arange(n) - (n - 1) / 2
+    scores = [places @ (x - x.mean()) / (x.std() + 1e-12) for x in ranks.bins[:, :n]]
+    return np.flatnonzero(np.abs(scores) > STEADY * np.linalg.norm(places))
 
 
 def _two_sided(z: Floats) -> Floats:
