@@ -303,3 +303,8 @@ def test_identifiers_in_the_target_alone_or_in_unused_levels_are_not_kept(rng):
         vs.Vine.from_data(X.assign(who=pd.Categorical(X.who, ["withheld", *names]))),
     ]
     assert b"-client-" not in pickle.dumps(made)
+
+
+def test_a_matrix_of_taus_never_loses_a_column(rng):
+    with pytest.raises(ValueError, match="drop 'ticket'"):
+        vs.kendall_tau(plant(rng)[0].assign(ticket=[f"T-{i}" for i in range(300)]))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import vineshift as vs
+from vineshift import parallel
 from vineshift._data.domains import read_domains
 
 
@@ -110,3 +111,24 @@ def test_drawn_observations_are_paired_by_index(rng, frame):
     figure = plot.predictions(vs.VineRegressor().fit(frame, y), frame, y[::-1], order="rows")
     drawn = np.concatenate([line.get_xydata() for line in figure.axes[0].lines[1:]])
     np.testing.assert_array_equal(drawn[drawn[:, 0].argsort(), 1], y)
+
+
+def test_score_leaves_out_responses_coded_as_missing(frame):
+    y = frame[0] + frame[1] ** 2
+    model, coded = vs.VineRegressor().fit(frame, y), y.mask(np.arange(40) < 3, -999)
+    with pytest.warns(UserWarning, match="-999"):
+        assert model.score(frame, coded) == pytest.approx(model.score(frame[3:], y[3:]))
+        in_parts = parallel.score(model, [frame.assign(y=coded)], "y")
+    assert in_parts == pytest.approx(model.score(frame[3:], y[3:]))
+    with pytest.raises(ValueError, match="no known response"):
+        model.score(frame, y * np.nan)
+
+
+def test_a_lazy_table_has_the_same_log_density(frame):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = frame.reset_index(drop=True)
+    model, lazy = vs.VineRegressor().fit(frame, frame[0]), dd.from_pandas(frame, npartitions=2)
+    expected = model.predict_log_density(frame, frame[0])
+    np.testing.assert_array_equal(model.predict_log_density(lazy, lazy[0]), expected)
+    with pytest.raises(ValueError, match="y has 39 values"):
+        model.predict_log_density(lazy, np.zeros(39))

@@ -12,6 +12,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from ._data.frames import library_of
+from ._data.labels import measured
 from ._runtime.checks import generator
 from ._runtime.progress import steps
 from ._runtime.threads import threads
@@ -111,7 +112,8 @@ def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = 
     model : fitted estimator, Pipeline or Vine
     table : Dask data frame, Dask array, or iterable of tables
     response : column name, or position in an array
-        Needed unless `model` is a density. Rows where it is missing are skipped.
+        Needed unless `model` is a density. Rows where it is missing are skipped, and so are those
+        where it is a code like -999 that stands far from the rest of its partition.
     n_jobs : int, optional
         For an iterable of tables, as in joblib.
     """
@@ -172,7 +174,8 @@ class _Tally:
         predicted = _Call(self.model, "predict", {})(X, number)
         if hasattr(self.model, "classes_"):
             return len(y), np.sum(predicted == y), 0, 0
-        y = y.astype(float)
+        y = measured(y.astype(float), str(self.response))
+        predicted, y = predicted[y == y], y[y == y]
         return len(y), np.sum((predicted - y) ** 2), y.mean(), len(y) * y.var()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _kernels
 from .._data.tables import read_table
 from .._runtime.batching import batches, systematic_sample
+from .._runtime.checks import listing
 from .._runtime.threads import row_orders, take_rows, thread_count
 from .._runtime.types import Floats, Ints
 
@@ -32,7 +33,11 @@ def kendall_tau(X: Any) -> Floats:
     >>> kendall_tau([[1, 1], [2, 3], [3, 2], [4, 4]]).round(3).tolist()
     [[1.0, 0.667], [0.667, 1.0]]
     """
-    columns = _kernels.transposed(read_table(X).values, thread_count())
+    table = read_table(X)
+    if names := [name for _, name in table.schema.ignored]:
+        # The result has no labels, so leaving a column out would shift the others unseen.
+        raise ValueError(f"drop {listing(names)} from X: an identifier has no rank correlation")
+    columns = _kernels.transposed(table.values, thread_count())
     d = len(columns)
     return exact_tau(columns, np.arange(d, dtype=np.int32), np.array([d], np.int32)).reshape(d, d)
 

@@ -7,17 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from .. import _kernels
 from .._data.domains import read_domains, read_target
+from .._data.frames import in_memory
 from .._data.index import in_row_order
-from .._data.labels import name_of
+from .._data.labels import measured, name_of
 from .._runtime.blas import working
 from .._runtime.checks import (
     check_count,
     check_fraction,
     check_probabilities,
     check_vector,
+    check_weights,
     generator,
 )
 from .._runtime.types import Floats, Seed
@@ -140,10 +143,14 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         return self._by_blocks(self._fitted.model.mean, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R^2 of `predict`."""
-        return super().score(
-            X, in_row_order(y, "y", X), in_row_order(sample_weight, "sample_weight", X)
-        )
+        """R^2 of `predict`, on the rows whose response is known."""
+        X = in_memory(X, "X")
+        y = measured(_responses(X, y), name_of(y))
+        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(y))
+        if not (known := ~np.isnan(y)).any():
+            raise ValueError("y has no known response to score against")
+        weights = None if weights is None else weights[known]
+        return float(r2_score(y[known], self.predict(X)[known], sample_weight=weights))
 
     def predict_quantiles(self, X: Any, q: Any) -> Floats:
         """Quantiles of each row's response, n x len(q). They never cross.
@@ -164,14 +171,10 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
 
     def predict_log_density(self, X: Any, y: Any) -> Floats:
         """The log-density of each response given its row."""
-        model, responses, done = (
-            self._fitted.model,
-            check_vector(one_column(in_row_order(y, "y", X)), "y"),
-            0,
-        )
+        X = in_memory(X, "X")
+        model, responses, done = self._fitted.model, _responses(X, y), 0
         if np.isnan(responses).any():
             raise ValueError("y contains NaN; a density needs the response of every row")
-        check_vector(responses, "y", np.shape(X)[0] if np.ndim(X) == 2 else None)
 
         def block(values: Floats) -> Floats:
             nonlocal done
@@ -203,3 +206,11 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
             return np.concatenate([model.quantiles(part, levels(len(part))) for part in parts])
 
         return self._by_blocks(block, X)
+
+
+def _responses(X: Any, y: Any) -> Floats:
+    """One number or NaN for each row of a table in memory."""
+    values = check_vector(one_column(in_row_order(y, "y", X)), "y")
+    if len(X.shape) == 2 and len(values) != len(X):
+        raise ValueError(f"y has {len(values)} values, and X has {len(X)} rows")
+    return values
