@@ -32,3 +32,24 @@ def shared_data():
     import pandas as pd
 
     return lambda name: pd.read_csv(folder / f"{name}.csv.gz")
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """A function that saves a source and a target, and reads them as the command line does."""
+    from vineshift.cli.arguments import build_parser
+    from vineshift.cli.selection import Account, select_domains
+
+    folder = tmp_path_factory.mktemp("files [1] é")
+
+    def read(content, *arguments, target=None):
+        paths = []
+        for name, data in (("source.CSV", content), ("target.csv", target)):
+            if data is not None:
+                (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+                paths.append(str(folder / name))
+        account = Account()
+        sides = select_domains(build_parser().parse_args(["fit", *paths, *arguments]), account)
+        return *sides, account
+
+    return read

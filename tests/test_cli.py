@@ -279,7 +279,8 @@ def test_a_plain_install_runs_the_demo_and_says_what_the_rest_needs():
 def test_a_changed_relation_fails_the_job_and_rows_are_named(run):
     SOURCE.assign(y=SOURCE.y + 0.2).to_csv("offset.csv", index=False)
     result = run("shift source.csv offset.csv -y y --columns a,wind --fail-on-shift", 3)
-    assert "0 of 3 columns and 0 of 2 pairs" in result.out and "no longer explain y" in result.out
+    unwrapped = " ".join(result.out.split())
+    assert "0 of 3 columns and 0 of 2 pairs" in unwrapped and "no longer explain y" in unwrapped
     SOURCE.assign(a=SOURCE.a + 50 * (SOURCE.index >= 150)).to_csv("step.csv", index=False)
     result = run("shift source.csv step.csv --columns a --fail-on-shift", 3)
     assert "from row 150" in result.out and "row 150 is row 152 of step.csv" in result.out
