@@ -18,7 +18,6 @@ class Line(NamedTuple):
     slopes: Floats  # d x outputs
     held_out: Floats  # n x outputs
     penalty: float
-    freedom: float  # the trace of the hat matrix
 
 
 class Ridge:
@@ -58,8 +57,7 @@ class Ridge:
             best, errors = tried[choice], by_penalty[choice]
         slopes = self._axes @ (along * damping[:, best, None])
         held_out = Y - errors / self._roots
-        penalty, trace = float(self._penalties[best]), float(self._spectrum @ damping[:, best])
-        return Line(level - self.centre @ slopes, slopes, held_out, penalty, trace)
+        return Line(level - self.centre @ slopes, slopes, held_out, float(self._penalties[best]))
 
     def slopes(self, Y: Floats, penalty: float) -> Floats:
         along = self._scores.T @ (Y * self._roots)
