@@ -114,6 +114,10 @@ class Schema(Record, tag="schema"):
         """The columns whose levels have no order."""
         return [category.column for category in self.categories if not category.ordered]
 
+    def has_levels_of(self, other: Schema) -> bool:
+        """Whether each code means the same level in both, so that a fit on one serves the other."""
+        return [c.levels for c in self.categories] == [c.levels for c in other.categories]
+
     @cached_property
     def _positions(self) -> dict[Name, int]:
         return {name: position for position, name in enumerate(self.names)}

@@ -21,7 +21,12 @@ def order_statistics(ordered: Floats, levels: Floats) -> Floats:
 def winsorised_moments(X: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation, with wild values drawn in. 0 for a constant."""
     X = X[systematic_sample(len(X), _JUDGED_ROWS)]
-    low, middle, high = order_statistics(np.sort(X, axis=0), _BULK)
+    return moments_given_order(X, np.sort(X, axis=0))
+
+
+def moments_given_order(X: Floats, ordered: Floats) -> tuple[Floats, Floats]:
+    """`winsorised_moments` of all rows, for a caller that has already sorted each column."""
+    low, middle, high = order_statistics(ordered, _BULK)
     reach = np.where(high > low, _REACH * (high - low), np.inf)
     held = np.clip(X - middle, low - middle - reach, high - middle + reach)
     gaps = np.isnan(held)

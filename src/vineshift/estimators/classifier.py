@@ -107,9 +107,7 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         )
         domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
         settings = self._settings(fitted.response_name)
-        same = [c.levels for c in domains.schema.categories] == [
-            c.levels for c in known.schema.categories
-        ]
+        same = domains.schema.has_levels_of(known.schema)
         with working(self.n_threads):
             model = fit_classes(domains, len(fitted.classes), settings, source if same else None)[0]
         return copy(self)._commit(fitted.replace(model=model, schema=domains.schema), source)

@@ -125,9 +125,7 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         kept = source if fitted is None else fitted.kept
         known = replace(kept.alone, response_name=self.response_name_)
         domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
-        if [c.levels for c in domains.schema.categories] != [
-            c.levels for c in kept.schema.categories
-        ]:
+        if not domains.schema.has_levels_of(kept.schema):
             fitted = None
         with working(self.n_threads):
             return copy(self)._commit(fit_regression(domains, settings, fitted)[0], source)

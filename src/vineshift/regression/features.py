@@ -10,6 +10,7 @@ from .. import _kernels
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._numerics.algebra import row_blocks, squared_norms
+from .._numerics.robust import moments_given_order, order_statistics
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Flags, Floats, Longs
 
@@ -33,14 +34,13 @@ class Encoder(Record, tag="regression.encoder"):
 
     @classmethod
     def fit(cls, schema: Schema, X: Floats) -> Encoder:
-        nominal = [c.column for c in schema.categories if not c.ordered]
         flags: list[tuple[int, float]] = []
-        for j in nominal:
+        for j in schema.nominal:
             levels, counts = np.unique(X[~np.isnan(X[:, j]), j], return_counts=True)
             common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
             flags += [(j, levels[k]) for k in np.sort(common) if counts[k] > 1] or [(j, 0.0)]
         columns, codes = np.array(flags).reshape(-1, 2).T
-        numeric = np.setdiff1d(np.arange(X.shape[1]), nominal).astype(np.int64)
+        numeric = np.setdiff1d(np.arange(X.shape[1]), schema.nominal).astype(np.int64)
         gaps = np.isnan(X).sum(0)[numeric]
         gappy = numeric[(gaps >= 10) & (gaps <= len(X) - 10)]
         # In a wide table, flags would outnumber whatever the gaps have to tell.
@@ -67,29 +67,6 @@ class Encoder(Record, tag="regression.encoder"):
         cells = X[:, self.level_columns]
         flags = np.where(np.isnan(cells), np.nan, cells == self.levels)
         return np.concatenate([X[:, self.numeric], flags, np.isnan(X[:, self.gappy])], axis=1)
-
-
-def quantiles(ordered: Floats, levels: Floats) -> Floats:
-    """Order statistics of columns sorted with their gaps last: levels x d, 0 if all are gaps."""
-    counts = np.count_nonzero(~np.isnan(ordered), axis=0)
-    rows = np.clip((levels[:, None] * counts).astype(np.int64), 0, np.maximum(counts - 1, 0))
-    return np.nan_to_num(np.take_along_axis(ordered, rows, axis=0))
-
-
-def bulk_moments(X: Floats, ordered: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean and standard deviation, with wild values drawn in. 0 for a constant."""
-    low, middle, high = quantiles(ordered, np.array([0.02, 0.5, 0.98]))
-    reach = np.where(high > low, 3 * (high - low), np.inf)
-    held = np.clip(X - middle, low - middle - reach, high - middle + reach)
-    gaps = np.isnan(held)
-    held[gaps] = 0
-    counts = np.maximum(len(X) - gaps.sum(0), 1)
-    size = np.maximum(np.abs(held).max(0), 1e-300)
-    held /= size
-    mean = held.sum(0) / counts
-    spread = size * np.sqrt(np.maximum(squared_norms(held.T) / counts - mean**2, 0))
-    # A spread within rounding of the values themselves is no spread.
-    return middle + size * mean, np.where(spread > 2e-15 * np.abs(middle) + 1e-290, spread, 0)
 
 
 def leverage_weights(Z: Floats, limit: float = 8.0) -> Floats:
@@ -138,15 +115,15 @@ class Scale(Record, tag="regression.scale"):
         A column that is constant in `X` takes its unit from the rows of `others`.
         """
         ordered = np.sort(X, axis=0)
-        centre, spread = bulk_moments(X, ordered)
+        centre, spread = moments_given_order(X, ordered)
         flat = spread == 0
         spread[flat] = 0 if others is None else _reach(others[:, flat] - centre[flat])
         spread[spread == 0] = 1
         nothing = np.empty(0)
         plain = cls(centre, spread, np.empty(0, np.int64), nothing, nothing)
 
-        lowest = quantiles(ordered, np.zeros(1))[0]
-        heights = np.minimum(quantiles(ordered, _PROBES) - lowest, FAR * spread) / spread
+        lowest = order_statistics(ordered, np.zeros(1))[0]
+        heights = np.minimum(order_statistics(ordered, _PROBES) - lowest, FAR * spread) / spread
         fits = [_normality(heights) + _LEAST_GAIN]
         # A heap of rows at the lowest value would be thrown far from the rest by a small knee.
         heaped = heights[len(heights) // 5] == 0

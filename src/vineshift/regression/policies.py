@@ -15,10 +15,11 @@ from scipy.special import expit
 from .. import _kernels
 from .._io.records import Record, expect
 from .._numerics.algebra import distances
+from .._numerics.robust import moments_given_order, order_statistics
 from .._runtime.batching import systematic_sample
 from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats
-from .features import FAR, Scale, bulk_moments, quantiles
+from .features import FAR, Scale
 
 NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
 ASSUMPTIONS = ("auto", POPULATION, SENSORS)
@@ -52,7 +53,9 @@ class Outline(Record, tag="regression.outline"):
     @classmethod
     def of(cls, ordered: Floats, scale: Scale) -> Outline:
         ordered = scale(ordered)
-        return cls(*bulk_moments(ordered, ordered), quantiles(ordered, _LEVELS).T.copy())
+        return cls(
+            *moments_given_order(ordered, ordered), order_statistics(ordered, _LEVELS).T.copy()
+        )
 
     def check(self) -> None:
         expect(self.mean.ndim == 1 and self.mean.shape == self.spread.shape, "outline")

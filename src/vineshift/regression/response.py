@@ -13,13 +13,13 @@ import numpy as np
 
 from .. import _kernels
 from .._io.records import Record, expect
+from .._numerics.robust import order_statistics
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from ..margins.bank import MarginBank
 from ..margins.fit import adaptive_kde
 from ..pairs.bank import HINV, LOG_PDF, PairBank
 from ..pairs.fit import Edges, fit_stacked
-from .features import quantiles
 
 _SUMMARY_SCORES = np.linspace(-2.5, 2.5, 41)
 _NODES = np.linspace(-6, 6, 193)
@@ -36,7 +36,7 @@ class Level(Record, tag="regression.level"):
 
     @classmethod
     def fit(cls, y: Floats) -> Level:
-        lowest, upper = quantiles(np.sort(y)[:, None], np.array([0, 0.75]))[:, 0]
+        lowest, upper = order_statistics(np.sort(y)[:, None], np.array([0, 0.75]))[:, 0]
         return cls(float(lowest), 0.02 * float(upper - lowest or np.ptp(y)) or 1.0)
 
     def check(self) -> None:
