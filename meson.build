@@ -35,19 +35,21 @@ if openmp.found() and cc.get_id() == 'gcc' and cc.has_function('omp_pause_resour
 endif
 
 checked = get_option('boundscheck') ? 'True' : 'False'
-py.extension_module(
-  '_kernels',
-  'src/_kernels.pyx',
-  cython_args: [
-    '--module-name', 'vineshift._kernels',
-    '-I', meson.current_source_dir() / 'src',
-    '-X', 'boundscheck=@0@,show_performance_hints=False'.format(checked),
-  ],
-  c_args: c_args,
-  dependencies: [openmp, cc.find_library('m', required: false)],
-  subdir: 'vineshift',
-  install: true,
-)
+foreach name : ['_kernels', '_learners']
+  py.extension_module(
+    name,
+    'src' / name + '.pyx',
+    cython_args: [
+      '--module-name', 'vineshift.' + name,
+      '-I', meson.current_source_dir() / 'src',
+      '-X', 'boundscheck=@0@,show_performance_hints=False'.format(checked),
+    ],
+    c_args: c_args,
+    dependencies: [openmp, cc.find_library('m', required: false)],
+    subdir: 'vineshift',
+    install: true,
+  )
+endforeach
 
 install_subdir(
   'src/vineshift',

@@ -170,35 +170,3 @@ def pair_block_sums(
 def pair_resamples(
     ranks: Ints, n_source: int, pairs: Ints, tables: Floats32, draws: int, n_threads: int
 ) -> Floats32: ...
-
-# forest.pxi
-def grow_trees(
-    X: Floats32,
-    y: Floats32,
-    weight: Floats32,
-    in_bag: ArrayLike,
-    fitted: Floats,
-    n_trees: int,
-    max_depth: int,
-    min_weight: float,
-    groups_tried: int,
-    row_share: float,
-    rate: float,
-    ridge: float,
-    seed: int,
-    n_threads: int,
-) -> tuple[Ints, Ints]: ...
-def trees_are_sound(nodes: Ints, shapes: Ints, width: int) -> bool: ...
-def sum_trees(nodes: Ints, shapes: Ints, X: Floats32, n_threads: int) -> Floats: ...
-
-# triangles.pxi
-def factorise(matrices: Floats, invert: bool) -> bool: ...
-def apply_triangle(lower: Floats, rows: Floats) -> None: ...
-
-# regression.pxi
-def matern(
-    products: Floats, left: Floats, right: Floats, trend: float, constant: float, n_threads: int
-) -> None: ...
-def broken_lines(
-    X: Floats, knots: Floats, values: Floats, slopes: Floats, n_threads: int
-) -> Floats: ...

@@ -30,7 +30,7 @@ def with_shared_ties(values: Floats, reference: Floats, tolerance: Floats | floa
     values, tolerance = np.array(values), np.broadcast_to(tolerance, suspects.shape)
     for j in np.flatnonzero(suspects):
         known = np.unique(reference[:, j])
-        values[:, j] = snapped(values[:, j], known[known == known], tolerance[j])
+        values[:, j] = _snapped(values[:, j], known[known == known], tolerance[j])
     return values
 
 
@@ -40,7 +40,7 @@ def _is_single(values: Floats) -> Flags:
     return np.count_nonzero(np.abs(rounded - values) > 0, axis=0) == 0
 
 
-def snapped(x: Floats, known: Floats, tolerance: float) -> Floats:
+def _snapped(x: Floats, known: Floats, tolerance: float) -> Floats:
     """`x`, with each value that rounds one of the sorted, distinct `known` replaced by it."""
     if not len(known):
         return x

@@ -52,3 +52,10 @@ def expect(holds: Any, what: str) -> None:
     """Within `Record.check`: refuse unless `holds` is true everywhere."""
     if not np.all(holds):
         raise ValueError(f"inconsistent {what}")
+
+
+def expect_finite(record: Record) -> None:
+    """Within `Record.check`: refuse NaN, infinity and the like among the record's own numbers."""
+    for value in record.__getstate__().values():
+        if isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+            expect(np.abs(value) < np.float64(1e200), "numbers")

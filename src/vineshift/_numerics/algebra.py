@@ -1,11 +1,11 @@
-"""The dense algebra that the summaries share."""
+"""The dense algebra that the learners share."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.optimize import nnls
 
-from .. import _kernels
+from .. import _learners
 from .._runtime.batching import batches
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats
@@ -15,8 +15,7 @@ _CELLS_PER_BLOCK = 2**18
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices of rows, each few enough that a matrix of `width` columns stays in cache."""
-    size = max(128, _CELLS_PER_BLOCK // max(width, 1))
-    return batches(n_rows, size)
+    return batches(n_rows, max(128, _CELLS_PER_BLOCK // max(width, 1)))
 
 
 def squared_norms(points: Floats) -> Floats:
@@ -24,16 +23,15 @@ def squared_norms(points: Floats) -> Floats:
 
 
 def matern(
-    points: Floats, centres: Floats, trend: float | None = None, norms: Floats | None = None
+    points: Floats, centres: Floats, trend: float = 0.0, constant: float = 0.0, norms: Floats | None = None
 ) -> Floats:
     """The Matern 3/2 kernel (1 + r) exp(-r) between two sets of rows.
 
-    With a `trend`, plus that times the inner product, plus 1. `norms` are the centres' squared.
+    Plus `trend` times the inner product, plus `constant`. `norms` are the centres' squared.
     """
     values = points @ centres.T
     norms = squared_norms(centres) if norms is None else norms
-    slope, constant = (0.0, 0.0) if trend is None else (trend, 1.0)
-    _kernels.matern(values, squared_norms(points), norms, slope, constant, thread_count())
+    _learners.matern(values, squared_norms(points), norms, trend, constant, thread_count())
     return values
 
 
@@ -51,7 +49,7 @@ def cholesky(matrices: Floats, invert: bool = False) -> Floats:
     for jitter in (0, 1e-10, 1e-7, 1e-4, 1e-1):
         factors = np.array(matrices, order="C")
         factors.reshape(-1, n * n)[:, :: n + 1] *= 1 + jitter
-        if _kernels.factorise(factors.reshape(-1, n, n), invert):
+        if _learners.factorise(factors.reshape(-1, n, n), invert):
             return factors
     raise ValueError("the rows are too extreme to fit; look for wild values or weights")
 
@@ -87,7 +85,7 @@ def weighted_variance(values: Floats, weights: Floats) -> float:
     return float(weights @ centred**2 / weights.sum())
 
 
-def normalised(logs: Floats) -> Floats:
-    """Weights with these logarithms, adding up to 1 along the first axis."""
-    weights = np.exp(np.maximum(logs - logs.max(0), -200))
-    return weights / weights.sum(0)
+def softmax(logs: Floats, axis: int = 0) -> Floats:
+    """Weights with these logarithms that add up to 1. None is subnormal, which would be slow."""
+    weights = np.exp(np.maximum(logs - logs.max(axis, keepdims=True), -200))
+    return weights / weights.sum(axis, keepdims=True)

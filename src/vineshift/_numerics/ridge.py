@@ -18,6 +18,7 @@ class Line(NamedTuple):
     slopes: Floats  # d x outputs
     held_out: Floats  # n x outputs
     penalty: float
+    freedom: float  # the trace of the hat matrix
 
 
 class Ridge:
@@ -57,7 +58,8 @@ class Ridge:
             best, errors = tried[choice], by_penalty[choice]
         slopes = self._axes @ (along * damping[:, best, None])
         held_out = Y - errors / self._roots
-        return Line(level - self.centre @ slopes, slopes, held_out, float(self._penalties[best]))
+        penalty, trace = float(self._penalties[best]), float(self._spectrum @ damping[:, best])
+        return Line(level - self.centre @ slopes, slopes, held_out, penalty, trace)
 
     def slopes(self, Y: Floats, penalty: float) -> Floats:
         along = self._scores.T @ (Y * self._roots)

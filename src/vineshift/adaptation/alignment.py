@@ -22,86 +22,47 @@ from ..vine.fitting import Policy, Tree, fit_trees
 from ..vine.program import Program, compile_program
 from ..vine.structure import check_structure
 from .adapt import adapt_vine
+from .margin_map import MarginMap
 
 
 class Alignment(Record, tag="alignment"):
-    """Each of `columns` goes to the source value with the same normal score.
+    """A map of the margins of `columns`.
 
-    With trees, the scores first lose the target's dependence and take on the source's. Beyond
-    `reach`, a score up to which both domains have rows, the map continues as a straight line.
+    With trees, the normal scores also lose the target's dependence and take on the source's.
     """
 
     schema: Schema
     report: ShiftReport | None
     columns: Longs
-    source: MarginBank | None = None
-    target: MarginBank | None = None
-    reach: float = 0.0
+    margins: MarginMap | None = None
     source_trees: tuple[Tree, ...] = ()
     target_trees: tuple[Tree, ...] = ()
-    clamped: Flags | None = None  # columns that stop at `reach` instead
 
     def check(self) -> None:
         count = self.columns.size
-        expect(self.columns.ndim == 1 and 0 <= self.reach < 10, "alignment")
+        expect(self.columns.ndim == 1 and len(self.margins or ()) == count, "alignment")
         expect((self.columns >= 0) & (self.columns < len(self.schema.names)), "aligned columns")
-        expect([len(bank or ()) == count for bank in (self.source, self.target)], "margins")
-        expect(self.clamped is None or self.clamped.shape == (count,), "aligned columns")
         expect(len(self.source_trees) == len(self.target_trees), "trees")
         for trees in (self.source_trees, self.target_trees):
             check_structure([tree.links for tree in trees], max(count, 1))
 
     def apply(self, x: Floats) -> Floats:
-        """New values for these values of `columns`. Gaps stay gaps."""
-        assert self.source is not None and self.target is not None
-        (low, high), slopes = self._lines
-        held = x.clip(low, high)
-        scores = self.target.scores(held).clip(-self.reach, self.reach)
-        if self.target_trees:
-            # A row with a gap cannot be taken apart, and gets the margins' map alone.
-            complete = ~np.isnan(scores).any(0)
-            scores[:, complete] = self._recouple(np.ascontiguousarray(scores[:, complete]))
-        beyond = (x - held) * np.where(x < held, slopes[0], slopes[1])
-        whole, floor = self._whole_numbers
-        beyond[:, whole] = np.rint(beyond[:, whole])
-        return np.maximum(self.source.values(np.nan_to_num(scores)) + beyond, floor)
+        """New values for these values of `columns`. A row with a gap gets the margins' map alone."""
+        assert self.margins is not None
+        return self.margins(x, self._recouple if self.target_trees else None)
 
     def _recouple(self, scores: Floats) -> Floats:
+        assert self.margins is not None
         source, target = self._programs
-        independent = target.kernel.walk(scores, scores, thread_count(), 1, 1, True, None)[1]
+        independent = target.innovations(scores, scores)
         moved = _kernels.ndtr(independent.clip(-4, 4), thread_count())
-        source.kernel.generate(moved, self.reach, thread_count())
+        source.kernel.generate(moved, self.margins.reach, thread_count())
         return moved
 
     @cached_property
     def _programs(self) -> list[Program]:
         trees = self.source_trees, self.target_trees
         return [compile_program(layers, len(self.columns)) for layers in trees]
-
-    @cached_property
-    def _lines(self) -> tuple[Floats, Floats]:
-        """Where the straight lines start in each column, and their slopes: both 2 x columns."""
-        assert self.source is not None and self.target is not None
-        grid = np.tile([-self.reach, 0, self.reach], (len(self.columns), 1))
-        before, after = self.target.values(grid), self.source.values(grid)
-        run, rise = np.diff(before, axis=0), np.diff(after, axis=0)
-        slopes = (rise / np.where(run > 1e-100 * rise, run, np.inf)).clip(max=1e100)
-        starts = before[::2].copy()
-        # The values that a discrete column has taken all map to values of the source's.
-        discrete = self.target.is_discrete
-        starts[:, discrete] = self.target.extremes[:, discrete]
-        if self.clamped is not None:
-            starts[:, self.clamped], slopes[:, self.clamped] = before[::2, self.clamped], 0
-        return starts, slopes
-
-    @cached_property
-    def _whole_numbers(self) -> tuple[Flags, Floats]:
-        """Which columns the source holds as whole numbers, and 0 or -inf: counts stay counts."""
-        assert self.source is not None
-        extremes = self.source.extremes
-        whole = (self.source.ends[:, STEP] > 0) | self.source.is_discrete & ~(extremes % 1).any(0)
-        closed = self.source.ends[:, LOW_SCALE] < 0
-        return whole, np.where(whole & closed & (extremes[0] >= -0.5), 0, -np.inf)
 
 
 def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: float) -> Alignment:
@@ -123,9 +84,8 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
         training = prepare(source.X, part.schema, source.weights, detect=recipe.detect)
         links = [tree.links for tree in vine.layers]
         trees = fit_trees(training.scores(source_bank), training, recipe, Policy(), links)
-        return Alignment(
-            schema, report, np.array(columns), source_bank, vine.bank, reach, trees, vine.layers
-        )
+        margins = MarginMap(source_bank, vine.bank, reach, np.full(len(columns), np.nan))
+        return Alignment(schema, report, np.array(columns), margins, source_trees=trees, target_trees=vine.layers)
     moved = [
         j
         for j in range(len(columns))
@@ -137,7 +97,7 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
         _own_values(bank, rows, moved)
         for bank, rows in ((source_bank, source), (vine.bank, target))
     )
-    return Alignment(schema, report, np.array(columns)[moved], old, new, reach)
+    return Alignment(schema, report, np.array(columns)[moved], MarginMap(old, new, reach, np.full(len(moved), np.nan)))
 
 
 def _own_values(bank: MarginBank, rows: Rows, columns: list[int]) -> MarginBank:

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from .. import _kernels
-from .._data.ties import rounding_error, snapped
 from .._io.records import Record, expect
 from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Longs
@@ -83,21 +82,12 @@ class MarginBank(Record, tag="margin_bank"):
         x, z = self.knots[self.starts[j] : self.starts[j + 1], :2].T
         return np.unique(x[1:][(np.diff(x) == 0) & (np.diff(z) > 0)])
 
-    @cached_property
-    def _fractional_atoms(self) -> dict[int, Floats]:
-        atoms = {j: self.atoms(j) for j in np.flatnonzero(self.widest).tolist()}
-        return {j: values for j, values in atoms.items() if (values % 1).any()}
-
     def cells(self, X: Floats) -> tuple[Floats, Floats, Floats]:
         """(lower, upper, log-density) for n x d values.
 
         An atom or whole number covers an interval of scores, any other value a point, and a gap
         is NaN. The log-density is each row's sum over its point cells. `upper` may be `lower`.
         """
-        if self._fractional_atoms:  # which a value in single precision would miss
-            X = np.array(X)
-            for j, atoms in self._fractional_atoms.items():
-                X[:, j] = snapped(X[:, j], atoms, rounding_error("float32"))
         return self._kernel.scores(X, self.has_intervals, thread_count())
 
     def scores(self, X: Floats) -> Floats:
@@ -119,6 +109,15 @@ class MarginBank(Record, tag="margin_bank"):
     def values(self, scores: Floats) -> Floats:
         """The n x d values at d x n normal scores."""
         return self._kernel.values(scores, thread_count())
+
+
+def piecewise_linear(values: Floats, scores: Floats) -> MarginBank:
+    """Margins whose normal scores are broken lines through these values (d x k, rising)."""
+    d, k = values.shape
+    knots = np.ones((d, k, 4))
+    knots[:, :, 0], knots[:, :, 1] = values, scores
+    ends = np.tile([1, 1, 1, 0, 0, -np.inf, np.inf], (d, 1))
+    return MarginBank(knots.reshape(-1, 4), k * np.arange(d + 1), ends, np.zeros(d))
 
 
 def inside(lower: Floats, upper: Floats, share: Floats) -> Floats:

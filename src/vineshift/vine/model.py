@@ -298,7 +298,7 @@ class Vine(Record, tag="vine"):
                 "which have no Rosenblatt transform; impute them first"
             )
         keys = None if rng is None else completion.random_keys(rng, len(values))
-        scores = self.program.kernel.walk(lower, upper, thread_count(), 1, 1, True, keys)[1]
+        scores = self.program.innovations(lower, upper, keys)
         return _kernels.ndtr(scores, thread_count()).T
 
     @cached_property

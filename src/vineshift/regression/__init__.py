@@ -1,1 +1,0 @@
-"""The distribution of a response given its inputs, adapted from a source to a target."""

@@ -1,0 +1,1 @@
+"""What is fitted to the labelled rows of one table. `ensemble.LEARNERS` lists them."""

@@ -1,0 +1,165 @@
+"""A sparse Gaussian process whose kernel learns a length scale for each column.
+
+The kernel is matern(a, b) + trend * a.b + 1 on columns times their inverse length scales.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _learners
+from ..._numerics.algebra import cholesky, distances, matern, squared_norms
+from ..._numerics.ridge import Line, Ridge
+from ..._runtime.batching import batches, systematic_sample
+from ..._runtime.types import Floats, Longs
+from ..model import Function, Kernels, Linear, chain, total
+from .links import best_link
+from .task import Fit, Task
+
+_BASIS_POINTS = 256
+_SATURATED = 0.6  # degrees of freedom a basis point, from which there are twice as many of them
+_MOST_ROWS = 12_000
+_MIXED_ROWS = 2  # in a basis point
+_JITTER = 0.15  # of the distance between them
+_SEEDING_ROWS = 24
+_BATCH_ROWS = 128, 224
+_STEPS = 14
+_LEARNING_RATE = 0.6
+_DECAYS = 0.6, 0.8  # of Adam's first and second moments
+_INITIAL = 0.1  # trend and noise, relative to the kernel's amplitude
+_SHRINKAGE = 0.1  # the prior precision of a log length scale about their mean
+_LEAST_NOISE = 1e-5
+_FLATTERED = 8, 600  # with fewer rows a column, and fewer rows, length scales fit the noise
+
+
+class Kernel(NamedTuple):
+    inverse_lengths: Floats
+    trend: float
+
+
+class Basis:
+    """Nystroem features of a kernel, on basis points that are not rows of the data."""
+
+    def __init__(self, kernel: Kernel, centres: Floats, constant: float = 1.0) -> None:
+        self.kernel, self.centres, self._constant = kernel, centres, constant
+        prior = matern(centres, centres, kernel.trend, constant)
+        prior.flat[:: len(centres) + 1] *= 1 + 1e-7
+        self._whiten = cholesky(prior, invert=True)
+
+    def features(self, Z: Floats) -> Floats:
+        values = matern(Z * self.kernel.inverse_lengths, self.centres, self.kernel.trend, self._constant)
+        _learners.apply_triangle(self._whiten, values)
+        return values
+
+    def function(self, slopes: Floats, intercept: Floats) -> Function:
+        """``features(Z) @ slopes + intercept``."""
+        (scales, trend), coefficients = self.kernel, self._whiten.T @ slopes
+        line = Linear(trend * scales[:, None] * (self.centres.T @ coefficients), intercept + self._constant * coefficients.sum(0))
+        return total(line, Kernels(scales, self.centres, coefficients))
+
+
+def basis_points(points: Floats, seeds: Longs) -> Floats:
+    """Near each seed, a random mix of close rows plus noise, from which no row can be read."""
+    # Seeded by the rows themselves, so that a reader of the file cannot take the noise off.
+    rng = np.random.default_rng(np.argsort(squared_norms(points[:_SEEDING_ROWS]).round(4), kind="stable"))
+    pool = points[np.union1d(seeds, systematic_sample(len(points), 4 * len(seeds)))]
+    apart, count = distances(points[seeds], pool).round(7), min(_MIXED_ROWS, len(pool))
+    nearest = np.sort(np.argpartition(apart, count - 1)[:, :count])
+    shares = rng.dirichlet(np.full(count, 4.0), len(seeds))
+    spread = pool.std(0)
+    spread /= np.linalg.norm(spread) or 1
+    reach = np.take_along_axis(apart, nearest, 1).max(1, keepdims=True)
+    # Columns are drawn in the order of their spreads, so that their own order changes nothing.
+    noise = rng.standard_normal((len(seeds), len(spread)))[:, np.argsort(np.argsort(spread))]
+    noise *= _JITTER * spread * np.maximum(reach, reach.mean() / 2 + _JITTER**2)
+    return np.einsum("mk,mkd->md", shares, pool[nearest]) + noise
+
+
+def spread_seeds(points: Floats, count: int, rng: np.random.Generator) -> Longs:
+    """Rows drawn in four rounds, each favouring those far from the earlier ones, as in k-means++."""
+    if count >= len(points):
+        return np.arange(len(points))
+    rows = rng.choice(len(points), min(len(points), 4 * count), replace=False)
+    candidates, nearest, seeds = points[rows], np.full(len(rows), 1e9), []
+    for part in batches(count, -(-count // 4)):
+        chances = nearest**2 + 1e-12
+        chances[seeds] = 0
+        new = rng.choice(len(rows), part.stop - part.start, replace=False, p=chances / chances.sum())
+        nearest = np.minimum(nearest, distances(candidates, candidates[new]).min(1))
+        seeds += new.tolist()
+    return np.sort(rows[seeds])
+
+
+def fit_process(task: Task) -> tuple[Fit, Basis]:
+    (n, d), Y = task.Z.shape, task.Y
+    kernel, count = learn_kernel(task.Z, Y, task.weights, task.rng()), _BASIS_POINTS
+    basis, line = _regress(task, kernel, count)
+    if count < n and line.freedom > _SATURATED * count:
+        basis, line = _regress(task, kernel, count := 2 * count)
+    function, held_out = basis.function(line.slopes, line.intercept), line.held_out
+    if 8 <= n <= min(_FLATTERED[0] * d, _FLATTERED[1]):
+        # Each row is predicted under length scales that were learned without it.
+        for out in (task.folds % 2 == half for half in range(2)):
+            kernel = learn_kernel(task.Z[~out], Y[~out], task.weights[~out], task.rng())
+            held_out[out] = _regress(task, kernel, count)[1].held_out[out]
+    if not task.classes:
+        return Fit(function, held_out), basis
+    link = best_link(held_out, Y, task.weights)
+    return Fit(chain(function, link), link(held_out)), basis
+
+
+def _regress(task: Task, kernel: Kernel, count: int) -> tuple[Basis, Line]:
+    points, rows = task.Z * kernel.inverse_lengths, systematic_sample(len(task.Z), _MOST_ROWS)
+    basis = Basis(kernel, basis_points(points, spread_seeds(points, count, task.rng())))
+    folds = task.folds[rows] if task.grouped else None
+    line = Ridge(basis.features(task.Z[rows]), task.weights[rows]).fit(task.Y[rows], folds)
+    if len(rows) < len(points):
+        held_out = basis.function(line.slopes, line.intercept)(task.Z)
+        held_out[rows] = line.held_out
+        line = line._replace(held_out=held_out)
+    return basis, line
+
+
+def learn_kernel(Z: Floats, Y: Floats, weights: Floats, rng: np.random.Generator) -> Kernel:
+    """Climb the marginal likelihood by Adam steps, each on a fresh batch of rows."""
+    n, d = Z.shape
+    varies = np.ptp(Z, axis=0) > 0 if n else np.zeros(d, bool)
+    logs = np.r_[np.full(d, -np.log(max(varies.sum(), 1))), np.log([_INITIAL, _INITIAL])]
+    n_steps = _STEPS * int(np.clip(n / 2500, 1, 3)) if n > 4 and varies.any() else 0
+    size, (first, second) = int(np.clip(n // 12, *_BATCH_ROWS)), np.zeros((2, d + 3))
+    for step in range(1, 1 + n_steps):
+        rows = rng.choice(n, min(n, size), replace=False)
+        points = Z[rows] * (varies * np.exp(logs[:d] / 2))
+        centred = Y[rows] - Y[rows].mean(0)
+        gradient = _likelihood_gradient(points, centred, weights[rows], *np.exp(logs[d:]))
+        # The last entry moves all columns at once, which their own noisy gradients do too slowly.
+        gradient = np.r_[gradient, gradient[:d].sum()]
+        gradient[:d] -= _SHRINKAGE * len(rows) / n * (logs[:d] - logs[:d][varies].mean())
+        first += (1 - _DECAYS[0]) * (gradient - first)
+        second += (1 - _DECAYS[1]) * (gradient**2 - second)
+        move = first / (1 - _DECAYS[0] ** step) / (np.sqrt(second / (1 - _DECAYS[1] ** step)) + _INITIAL)
+        move *= _LEARNING_RATE * np.sqrt(_STEPS / n_steps) * (3 / 2 - (step - 1) / n_steps)
+        logs += move[:-1]
+        logs[:d] += move[-1] / 2
+    return Kernel(varies * np.exp(logs[:d] / 2), float(np.exp(logs[d])))
+
+
+def _likelihood_gradient(points: Floats, Y: Floats, weights: Floats, trend: float, noise: float) -> Floats:
+    """By the logs of each squared inverse length scale, the trend and the noise."""
+    products = points @ points.T
+    norms = products.diagonal()
+    r = np.sqrt(np.clip(norms[:, None] + norms - 2 * products, 0, 1e4))
+    decay = np.exp(-r)
+    covariance = (1 + r) * decay + trend * products + 1
+    covariance.flat[:: len(Y) + 1] += (noise + _LEAST_NOISE) / weights
+    root = cholesky(covariance, invert=True)
+    precision = root.T @ root
+    solved = precision @ Y
+    # The amplitude is profiled out.
+    by_entry = solved @ solved.T * (len(Y) / (np.vdot(solved, Y) + 1e-200)) - precision
+    local = by_entry * decay
+    by_column = ((local + trend * by_entry) @ points - local.sum(1)[:, None] * points) * points
+    by_rest = trend * np.vdot(by_entry, products), noise * by_entry.diagonal() @ (1 / weights)
+    return np.r_[by_column.sum(0), by_rest] / 2

@@ -1,0 +1,30 @@
+"""What a learner is given, and what it gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime.types import Floats, Longs
+from ..model import Function
+
+
+@dataclass(frozen=True)
+class Task:
+    Z: Floats  # complete, standardised features
+    Y: Floats  # a standardised response, n x 1, or the indicators of classes
+    weights: Floats
+    folds: Longs
+    grouped: bool  # whether rows of a fold depend on each other, so leave-one-out would flatter
+    classes: bool
+    seed: int
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+
+class Fit(NamedTuple):
+    function: Function  # from features to the mean of `Y`
+    held_out: Floats  # each row's prediction by a fit without it

@@ -1,0 +1,135 @@
+"""Everything that is learned from the source alone, once, for any number of targets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._data.levels import commonest
+from .._data.schema import Schema
+from .._numerics.algebra import distances
+from .._numerics.ridge import Ridge
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Flags, Floats, Longs
+from .learners.ensemble import Ensemble, fit_ensemble
+from .model import Function, affine, chain
+from .preprocessing import Encoder, Imputer, Standardiser, leverage_weights
+from .sample import Sample
+
+_MOST_SOURCES = 8  # that get learners of their own, beside the pooled ones
+_FEWEST_ROWS = 20
+_ENCODED_CLASSES = 4
+_NEIGHBOUR_ROWS = 1000
+_WILD = 6  # times what nine rows in ten stay within
+_ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
+_WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
+import os
+_EFFICIENCY = float(os.environ.get("EFF",6))  # the fall in variance for which errors are winsorised
+
+
+@dataclass(frozen=True)
+class Source:
+    sample: Sample
+    encoder: Encoder
+    features: Floats  # of the sample's rows
+    ensemble: Ensemble  # on all of them
+    domains: Longs
+    domain_shares: Floats  # of the rows
+    singles: dict[int, Ensemble]  # by position in `domains`
+    seed: int
+
+    @property
+    def classes(self) -> bool:
+        return self.ensemble.scales[0].task.classes
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Held out, n x k."""
+        return self.sample.Y - self.ensemble.blended
+
+    @cached_property
+    def noise(self) -> float:
+        """The root mean square of the errors; never quite zero."""
+        Y = self.sample.Y
+        floor = float(1e-9 * np.ptp(Y) + 1e-14 * np.abs(Y).max()) or 1e-9
+        size = np.abs(self.errors).max() + floor
+        return float(size * np.sqrt(self.sample.weights @ ((self.errors / size) ** 2).sum(1) / len(Y)) + floor)
+
+    def points(self, features: Floats) -> Floats:
+        """Rows in the space where distance is measured: in the columns that matter."""
+        ensemble = self.ensemble
+        return ensemble.scales[-1].inputs(features) * ensemble.basis.kernel.inverse_lengths
+
+    @cached_property
+    def neighbours(self) -> tuple[Floats, float]:
+        """Some rows as `points`, and the median distance from one to the nearest other."""
+        known = self.points(self.features[systematic_sample(len(self.features), _NEIGHBOUR_ROWS)])
+        apart = np.sort(distances(known[systematic_sample(len(known), 128)], known))
+        return known, float(np.median(apart[:, min(1, len(known) - 1)]))
+
+
+def fit_source(schema: Schema, sample: Sample, domain: Longs | None, classes: bool, seed: int) -> Source:
+    """`domain` has the source domain of each row that `sample` was made from."""
+    encoder = Encoder.fit(schema, sample.X)
+    if not classes:
+        sample = sample[~_wild_labels(encoder(sample.X), sample)]
+    Y = sample.Y
+    if classes:
+        common = commonest(Y.argmax(1).astype(float), 1 if Y.shape[1] == 2 else _ENCODED_CLASSES)
+        Y = Y[:, common.astype(int)]
+    encoder, features = encoder.with_target_means(schema, sample.X, Y, sample.weights, sample.folds(seed))
+    labels = np.zeros(len(sample), np.int64) if domain is None else domain[sample.rows]
+    domains, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    largest = np.argsort(-counts, kind="stable")[:_MOST_SOURCES] if len(domains) > 1 else []
+    singles = {
+        int(k): learn(features[codes == k], sample[codes == k], classes, seed)
+        for k in largest
+        if counts[k] >= _FEWEST_ROWS
+    }
+    ensemble = learn(features, sample, classes, seed)
+    return Source(
+        sample=sample, encoder=encoder, features=features, ensemble=ensemble, domains=domains,
+        domain_shares=counts / counts.sum(), singles=singles, seed=seed,
+    )  # fmt: skip
+
+
+def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensemble:
+    """The learners on these rows. Under heavy-tailed noise they are refitted by Huber's step."""
+
+    def fit(Y: Floats) -> Ensemble:
+        folds, grouped = sample.folds(seed), sample.groups is not None
+        return fit_ensemble(features, Y, sample.weights, folds, grouped=grouped, classes=classes, seed=seed)
+
+    ensemble = fit(sample.Y)
+    if classes or len(sample) < _FEWEST_ROWS:
+        return ensemble
+    errors = (sample.Y - ensemble.blended)[:, 0]
+    errors -= np.median(errors)
+    errors /= (size := np.abs(errors).max() or 1.0)
+    limits = np.quantile(np.abs(errors), _WINSORISED)
+    variances = np.minimum(errors[:, None] ** 2, limits**2).mean(0) / _WINSORISED**2
+    if not 0 < _EFFICIENCY * variances.min() < errors.var():
+        return ensemble
+    limit = limits[variances.argmin()]
+    excess = size * (errors - errors.clip(-limit, limit))
+    # What was cut off comes back as a constant, so that the mean is still the mean.
+    return fit(sample.Y - excess[:, None] + np.average(excess, weights=sample.weights))
+
+
+def _wild_labels(features: Floats, sample: Sample) -> Flags:
+    """The odd label that is far from both the others and a line's prediction of it."""
+    y, none = sample.Y[:, 0], np.zeros(len(sample), bool)
+    apart = np.abs(y - np.median(y))
+    usual = np.quantile(apart, 0.9)
+    suspects = apart > _WILD * usual
+    if len(y) < _FEWEST_ROWS / 2 or not suspects.any() or usual <= 1e-30 * apart.max():
+        return none
+    Z = Standardiser.fit(features)(features)
+    Z = Imputer.fit(Z)(Z)
+    weights = sample.weights * leverage_weights(Z) * np.where(suspects, 1e-12, 1)
+    held = np.clip((y - np.median(y)) / usual, -1e3, 1e3)
+    errors = np.abs(held - Ridge(Z, weights).fit(held[:, None]).held_out[:, 0])
+    wild = suspects & (errors > _WILD * max(np.quantile(errors, 0.9), 1))
+    return wild if wild.sum() <= 1 + len(y) / _ROWS_PER_WILD else none
