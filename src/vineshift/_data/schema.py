@@ -115,8 +115,11 @@ class Schema(Record, tag="schema"):
         return [category.column for category in self.categories if not category.ordered]
 
     def has_levels_of(self, other: Schema) -> bool:
-        """Whether each code means the same level in both, so that a fit on one serves the other."""
-        return [c.levels for c in self.categories] == [c.levels for c in other.categories]
+        """Whether each of the other's codes means the same level here, so that its fit serves."""
+        return self.category_of.keys() == other.category_of.keys() and all(
+            self.category_of[j].levels[: len(known.levels)] == known.levels
+            for j, known in other.category_of.items()
+        )
 
     @cached_property
     def _positions(self) -> dict[Name, int]:

@@ -25,8 +25,8 @@ class Node:
     fields: dict[str, Any]
 
 
-def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """`value` as JSON. Its arrays are appended to `arrays`, and named by position."""
+def encode(value: Any, arrays: dict[int, tuple[int, np.ndarray]]) -> Any:
+    """`value` as JSON. Each of its arrays is numbered once, and put in `arrays` under its id."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -34,8 +34,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
+        return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
     if isinstance(value, tuple | list):
         return [encode(item, arrays) for item in value]
     if isinstance(value, dict):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from . import supervised_1
 from .codec import Node, rewrite
 
 Step = Mapping[str, Callable[[dict[str, Any]], Any]]
@@ -33,9 +34,12 @@ def _source_rows(schema: Node, X: np.ndarray, **parts: Any) -> Node:
 
 def _alignment(fields: dict[str, Any]) -> Node:
     """Version 1 held every column with ties at the source's range."""
-    source = fields["source"]
-    held = None if source is None else source.fields["widest"] > 0
-    return Node("alignment", fields | {"clamped": held})
+    parts = {name: fields.pop(name) for name in ("source", "target", "reach")}
+    margins = None
+    if parts["source"] is not None:
+        slopes = np.where(parts["source"].fields["widest"] > 0, 0, np.nan)
+        margins = Node("margin-map", parts | {"slopes": slopes})
+    return Node("alignment", fields | {"margins": margins})
 
 
 _FROM_1: Step = {
@@ -53,6 +57,7 @@ _FROM_1: Step = {
     "source-sample": lambda fields: _source_rows(X=fields.pop("values"), **fields),
     "regression.kept-rows": lambda fields: _source_rows(**fields),
     "alignment": _alignment,
+    **supervised_1.STEPS,
 }
 
 _STEPS = (_FROM_1,)

@@ -7,6 +7,7 @@ import math
 import os
 import tokenize
 import zipfile
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -48,7 +49,7 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_source: bool = False)
         Also keep the source rows that an estimator's ``adapt`` needs. By default the file holds
         only what prediction needs.
     """
-    arrays: list[np.ndarray] = []
+    arrays: dict[int, tuple[int, np.ndarray]] = {}
     if isinstance(model, Record):
         estimator, state = None, model
     elif type(model).__name__ in _ESTIMATORS and hasattr(model, "_export"):
@@ -57,7 +58,7 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_source: bool = False)
         raise TypeError(f"model must be a fitted vineshift object; got {type(model).__name__}")
     header = {"format": "vineshift", "version": FORMAT_VERSION, "estimator": estimator}
     index = json.dumps(header | {"state": encode(state, arrays)}, separators=(",", ":"))
-    size = sum(array.nbytes + 256 for array in arrays) + len(index)
+    size = sum(array.nbytes + 256 for _, array in arrays.values()) + len(index)
     if size > MAX_MODEL_BYTES or len(index) > MAX_JSON_BYTES:
         raise ValueError(
             f"model would take {size / 2**30:.1f} GiB, more than a model file may; "
@@ -67,7 +68,7 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_source: bool = False)
     # memory that loading it takes. ZipInfo's fixed date makes equal models equal files.
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), index)
-        for number, array in enumerate(arrays):
+        for number, array in arrays.values():
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
@@ -109,8 +110,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
         raise ValueError(f"it holds an unknown estimator, {name!r}")
     # Importing an estimator registers the records that it is made of.
     estimator = name and getattr(import_module("vineshift"), name)
-    unread = {member.filename: member for member in members}
-    state = decode(index["state"], lambda number: _read_array(archive, unread.pop(f"{number}.npy")))
+    state = decode(index["state"], cache(lambda k: _read_array(archive, archive.getinfo(f"{k}.npy"))))
     state = rewrite(migrated(state, int(index["version"])), build)
     if estimator:
         return estimator._restore(state)

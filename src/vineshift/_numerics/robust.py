@@ -6,6 +6,7 @@ from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .algebra import squared_norms
 
+NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
 _JUDGED_ROWS = 4096
 _BULK = np.array([0.02, 0.5, 0.98])
 _REACH = 3  # widths of the bulk, beyond which a value is drawn in
@@ -21,12 +22,7 @@ def order_statistics(ordered: Floats, levels: Floats) -> Floats:
 def winsorised_moments(X: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation, with wild values drawn in. 0 for a constant."""
     X = X[systematic_sample(len(X), _JUDGED_ROWS)]
-    return moments_given_order(X, np.sort(X, axis=0))
-
-
-def moments_given_order(X: Floats, ordered: Floats) -> tuple[Floats, Floats]:
-    """`winsorised_moments` of all rows, for a caller that has already sorted each column."""
-    low, middle, high = order_statistics(ordered, _BULK)
+    low, middle, high = order_statistics(np.sort(X, axis=0), _BULK)
     reach = np.where(high > low, _REACH * (high - low), np.inf)
     held = np.clip(X - middle, low - middle - reach, high - middle + reach)
     gaps = np.isnan(held)

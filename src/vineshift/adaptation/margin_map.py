@@ -83,8 +83,8 @@ class MarginMap(Record, tag="margin-map"):
         return whole, np.where(whole & closed & (bank.extremes[0] >= -1 / 2), 0, -np.inf)
 
 
-def match_quantiles(source: Floats, target: Floats, n_independent: float) -> tuple[MarginMap, Floats]:
-    """The map between two samples, and how far each column's shapes differ, in standard deviations.
+def match_quantiles(source: Floats, target: Floats, n_independent: float) -> MarginMap:
+    """The map between two samples.
 
     It matches the mean and the standard deviation, and bends toward the quantiles by as much as
     their misfit exceeds what chance gives `n_independent` rows.
@@ -101,4 +101,4 @@ def match_quantiles(source: Floats, target: Floats, n_independent: float) -> tup
     misfit = np.sqrt(np.mean((bend[:, 2:-2] / np.where(varies, spread, np.inf)[:, None]) ** 2, axis=1))
     share = 1 - np.minimum(_CHANCE_MISFIT**2 / n_independent / (misfit**2 + 1e-12), 1)
     values = np.maximum.accumulate(straight + share[:, None] * bend, axis=1)
-    return MarginMap.through(knots, values, slopes), misfit * np.sqrt(share)
+    return MarginMap.through(knots, values, slopes)

@@ -39,8 +39,8 @@ class VineEstimator(BaseEstimator):
         self.n_threads = n_threads
         self.random_state = random_state
 
-    def _commit(self, model: Any, source: Any = None) -> Self:
-        self.__dict__.update(_model=model, _source=source)
+    def _commit(self, model: Any, source: Any = None, **more: Any) -> Self:
+        self.__dict__.update(_model=model, _source=source, **more)
         return self
 
     def _export(self, keep_source: bool) -> dict[str, Any]:

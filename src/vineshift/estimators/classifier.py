@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from .._data.domains import read_domains, read_target
+from .._data.domains import Domains
 from .._data.index import in_row_order
-from .._data.labels import Classes, name_of
+from .._data.labels import Classes
 from .._data.schema import Schema
 from .._io.records import Record, expect
-from .._runtime.blas import working
 from .._runtime.checks import check_option
 from .._runtime.types import Floats
-from ..regression.classes import ClassMixture
-from ..regression.classifier import fit_classes
-from ._supervised import SupervisedEstimator, one_column
+from ..supervised.predictive import Predictor
+from ._supervised import SupervisedEstimator
 
 
 class Classification(Record, tag="classification"):
@@ -27,12 +23,14 @@ class Classification(Record, tag="classification"):
     response_name: str
     classes: tuple[str | bool | int | float, ...]
     dtype: str
-    model: ClassMixture
+    model: Predictor
 
     def check(self) -> None:
         expect(self.dtype in ("object", "str") or np.dtype(self.dtype).kind in "biuf", "classes")
         expect(np.array(self.classes, self.dtype).size > 0, "classes")
-        self.model.check_against(self.schema, len(self.classes))
+        model, d = self.model, len(self.schema.names)
+        expect(model.n_inputs == d, "columns")
+        expect(model.function.width(model.encoder.width(d)) == len(self.classes), "classes")
 
 
 class VineClassifier(ClassifierMixin, SupervisedEstimator):
@@ -74,23 +72,13 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         """Learn from the source, and adapt to the target if there is one.
 
         The arguments are those of `VineRegressor.fit`. Classes are numbers or text. NaN or None
-        marks an unlabelled row, and so does -1 on a target row. `groups` bears on the shift tests
-        and on the labelled target rows only.
+        marks an unlabelled row, and so does -1 on a target row.
         """
         check_option(self.method, "method", ["auto"])
-        settings = self._settings(name_of(y))
-        domains = read_domains(
-            X, self._required(y), sample_domain, X_target=X_target, y_target=one_column(y_target),
-            sample_weight=sample_weight, groups=groups, classes=True,
+        return self._fit(
+            X, y, sample_domain, y_target, X_target=X_target, sample_weight=sample_weight,
+            groups=groups, classes=True,
         )  # fmt: skip
-        if np.isnan(np.asarray(domains.source.y)).all():
-            raise ValueError("y is NaN or None on every source row; at least one needs a label")
-        assert domains.classes is not None
-        levels, dtype = domains.classes.levels, domains.classes.dtype
-        with working(self.n_threads):
-            model, source = fit_classes(domains, len(levels), settings)
-        fitted = Classification(domains.schema, settings.response_name, levels, dtype, model)
-        return self._commit(fitted, source)
 
     def adapt(
         self, X_target: Any, y_target: Any = None, *, sample_weight: Any = None, groups: Any = None
@@ -99,18 +87,15 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
 
         This one is left as it is, for other targets. Labels must be among `classes_`.
         """
-        source, fitted = self._kept_source(), self._fitted
-        known = replace(
-            source.kept.alone,
-            response_name=fitted.response_name,
-            classes=Classes(fitted.classes, fitted.dtype),
-        )
-        domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
-        settings = self._settings(fitted.response_name)
-        same = domains.schema.has_levels_of(known.schema)
-        with working(self.n_threads):
-            model = fit_classes(domains, len(fitted.classes), settings, source if same else None)[0]
-        return copy(self)._commit(fitted.replace(model=model, schema=domains.schema), source)
+        classes = Classes(self._fitted.classes, self._fitted.dtype)
+        return self._adapt(classes, X_target, y_target, sample_weight, groups)
+
+    def _record(self, domains: Domains, model: Any) -> Record:
+        assert domains.classes is not None
+        return Classification(
+            schema=domains.schema, response_name=domains.response_name,
+            classes=domains.classes.levels, dtype=domains.classes.dtype, model=model,
+        )  # fmt: skip
 
     @property
     def classes_(self) -> np.ndarray:
@@ -118,7 +103,7 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class in `classes_`, n x classes."""
-        return self._by_blocks(self._fitted.model.probabilities, X)
+        return self._by_blocks(self._fitted.model.outputs, X)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`. It is always finite."""

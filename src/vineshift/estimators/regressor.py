@@ -1,7 +1,6 @@
 """The regressor."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,27 +9,41 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from .. import _kernels
-from .._data.domains import read_domains, read_target
+from .._data.domains import Domains
 from .._data.frames import in_memory
 from .._data.index import in_row_order
 from .._data.labels import measured, name_of
-from .._runtime.blas import working
+from .._data.schema import Schema
+from .._io.records import Record, expect
+from .._recipe import recipe_for
 from .._runtime.checks import (
     check_count,
     check_fraction,
+    check_option,
     check_probabilities,
     check_vector,
     check_weights,
     generator,
 )
 from .._runtime.types import Floats, Seed
-from ..regression.joint import Joint
-from ..regression.regressor import Regression, fit_regression
-from ..regression.source import Source
+from ..margins.support import KINDS
+from ..supervised.fit import Learned, Settings
+from ..supervised.predictive import Predictor
+from ..supervised.vine_regression import VineRegression
 from ..vine.model import Vine
 from ._supervised import SupervisedEstimator, one_column
 
 _CELLS_PER_BLOCK = 2**20
+
+
+class Regression(Record, tag="regression"):
+    schema: Schema
+    response_name: str
+    model: Predictor | VineRegression
+
+    def check(self) -> None:
+        expect(self.model.n_inputs == len(self.schema.names), "columns")
+        expect(isinstance(self.model, VineRegression) or self.model.noise is not None, "noise")
 
 
 class VineRegressor(RegressorMixin, SupervisedEstimator):
@@ -39,11 +52,11 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     Parameters
     ----------
     method : {"auto", "paper", "gaussian"}
-        "auto" blends hypotheses about what changed into one summary of the inputs, and joins the
-        response to it by a vine. The others condition a vine of all columns on the inputs.
+        "auto" averages hypotheses about what changed into one mean, and joins the residual to it
+        by a pair copula. The others condition a vine of all columns on the inputs.
     max_trees : int, optional
         The depth of that vine for "paper" (default 1) and "gaussian". For "auto", 0 leaves the
-        residual independent of the summary.
+        residual independent of the mean.
     alpha : float
         Bounds the chance of any false alarm in `shift_`.
     n_threads : int, optional
@@ -52,6 +65,12 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     assume : {"auto", "population", "sensors"}
         What changed the inputs' margins. After a change of population the same inputs mean the
         same; changed sensors are mapped onto the source's margins. "auto" weighs the evidence.
+    kind : {"continuous", "integer", "discrete", "inflated"}, optional
+        Of the response, as for `Margin`. "inflated" gives its commonest value, which must be its
+        lowest or highest, a probability of its own. Detected by default.
+    bounds : (low, high), optional
+        Of the response; either may be None. By default an end is a bound only if the values heap
+        there or crowd toward it.
 
     Attributes
     ----------
@@ -73,6 +92,22 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     """
 
     _model_type = Regression
+
+    def __init__(
+        self,
+        method: str = "auto",
+        max_trees: int | None = None,
+        alpha: float = 0.05,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        *,
+        assume: str = "auto",
+        kind: str | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+    ) -> None:
+        super().__init__(method, max_trees, alpha, n_threads, random_state, assume=assume)
+        self.kind = kind
+        self.bounds = bounds
 
     def fit(
         self,
@@ -102,37 +137,36 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
             For the rows of `X` and then those of `X_target`. The rows of a group are held out
             together, so errors and intervals are those of a new group.
         """
-        settings = self._settings(name_of(y))
-        domains = read_domains(
-            X, self._required(y), sample_domain, X_target=X_target, y_target=one_column(y_target),
-            sample_weight=sample_weight, groups=groups,
-        )  # fmt: skip
-        if np.isnan(np.asarray(domains.source.y)).all():
-            raise ValueError("y is NaN on every source row; at least one needs a label")
-        with working(self.n_threads):
-            return self._commit(*fit_regression(domains, settings))
+        return self._fit(
+            X, y, sample_domain, y_target, X_target=X_target, sample_weight=sample_weight, groups=groups
+        )
 
     def adapt(
         self, X_target: Any, y_target: Any = None, *, sample_weight: Any = None, groups: Any = None
     ) -> Self:
         """A new estimator for this target. This one is left as it is, for other targets.
 
-        With the default method nothing is learned from the source again. A level of a category
-        that `fit` did not see counts as a gap.
+        With the default method nothing is learned from the source again, except once after `load`.
         """
-        source, settings = self._kept_source(), self._settings(self.response_name_)
-        fitted = source if isinstance(source, Source) else None
-        kept = source if fitted is None else fitted.kept
-        known = replace(kept.alone, response_name=self.response_name_)
-        domains = read_target(known, X_target, one_column(y_target), sample_weight, groups)
-        if not domains.schema.has_levels_of(kept.schema):
-            fitted = None
-        with working(self.n_threads):
-            return copy(self)._commit(fit_regression(domains, settings, fitted)[0], source)
+        return self._adapt(None, X_target, y_target, sample_weight, groups)
+
+    def _settings(self) -> Settings:
+        if self.kind is not None and check_option(self.kind, "kind", KINDS) != "continuous" and self.method != "auto":
+            raise ValueError(f"kind needs method='auto'; for {self.method!r} it is continuous")
+        return replace(super()._settings(), kind=self.kind, bounds=self.bounds)
+
+    def _model_of(self, domains: Domains, settings: Settings, learned: Learned | None) -> tuple[Any, Learned | None]:
+        if self.method == "auto":
+            return super()._model_of(domains, settings, learned)
+        recipe = recipe_for(self.method, self.max_trees)
+        return VineRegression.fit(domains, recipe, settings.alpha, self.bounds), None
+
+    def _record(self, domains: Domains, model: Any) -> Record:
+        return Regression(domains.schema, domains.response_name, model)
 
     @property
     def vine_(self) -> Vine:
-        if not isinstance(self._fitted.model, Joint):
+        if not isinstance(self._fitted.model, VineRegression):
             raise AttributeError("vine_ needs method='paper' or 'gaussian'")
         return self._fitted.model.vine
 

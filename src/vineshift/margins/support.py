@@ -60,7 +60,7 @@ def find_supports(
             )
     unusual = distinct == 1
     if detect:
-        unusual |= (whole > 0) | (2 * distinct <= present) | (longest >= _least_atom(present))
+        unusual |= (whole > 0) | (2 * distinct <= present) | (longest >= least_atom(present))
     supports = {}
     for j in {*np.flatnonzero(unusual).tolist(), *declared, *limits}:
         if declared.get(j) == "integer" and not whole[j]:
@@ -71,7 +71,7 @@ def find_supports(
     return supports
 
 
-def _least_atom(n: Any) -> Any:
+def least_atom(n: Any) -> Any:
     return np.maximum(_ATOM_COUNT, _ATOM_SHARE * n)
 
 
@@ -87,7 +87,7 @@ def _support(x: Floats, whole: bool, kind: str | None, bounds: tuple[float, floa
     if kind != "continuous":
         padded = np.concatenate([[0], counts, [0]])
         neighbours = np.maximum(padded[:-2], padded[2:])
-        spiked = (counts >= _least_atom(n)) & (counts >= _ATOM_CONTRAST * neighbours)
+        spiked = (counts >= least_atom(n)) & (counts >= _ATOM_CONTRAST * neighbours)
         spiked[counts.argmax()] |= kind == "inflated"
     low, high = bounds
     if whole:  # counts stay counts

@@ -14,7 +14,8 @@ from .._numerics.ridge import Ridge
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Flags, Floats, Longs
 from .learners.ensemble import Ensemble, fit_ensemble
-from .model import Function, affine, chain
+from .learners.task import Task
+from .model import Log
 from .preprocessing import Encoder, Imputer, Standardiser, leverage_weights
 from .sample import Sample
 
@@ -25,8 +26,9 @@ _NEIGHBOUR_ROWS = 1000
 _WILD = 6  # times what nine rows in ten stay within
 _ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
 _WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
-import os
-_EFFICIENCY = float(os.environ.get("EFF",6))  # the fall in variance for which errors are winsorised
+_LEVEL_OFFSET = 0.02  # of the upper quartile's height above the lowest response
+_LEVEL_BINS = 6
+_EFFICIENCY = 6  # the fall in variance for which errors are winsorised
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,21 @@ class Source:
         floor = float(1e-9 * np.ptp(Y) + 1e-14 * np.abs(Y).max()) or 1e-9
         size = np.abs(self.errors).max() + floor
         return float(size * np.sqrt(self.sample.weights @ ((self.errors / size) ** 2).sum(1) / len(Y)) + floor)
+
+    @cached_property
+    def class_shares(self) -> Floats:
+        return np.average(self.ensemble.blended, axis=0, weights=self.sample.weights)
+
+    @cached_property
+    def level(self) -> tuple[Log, float]:
+        """The log of a prediction's height above the lowest response, and the noise's slope in it."""
+        y = self.sample.Y[:, 0]
+        height = np.quantile(y, 3 / 4) - y.min() or np.ptp(y)
+        level = Log(float(y.min()), float(_LEVEL_OFFSET * height) or 1.0)
+        levels, sizes = level(self.ensemble.blended)[:, 0], np.abs(self.errors[:, 0]) / self.noise
+        bins = np.array_split(np.argsort(levels), min(_LEVEL_BINS, len(y)))
+        x, logs = np.array([[levels[rows].mean(), np.log(sizes[rows].mean() + 1e-12)] for rows in bins]).T
+        return level, float(np.clip((x - x.mean()) @ logs / (len(x) * x.var() + 1e-9), 0, 1))
 
     def points(self, features: Floats) -> Floats:
         """Rows in the space where distance is measured: in the columns that matter."""
@@ -100,7 +117,7 @@ def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensembl
 
     def fit(Y: Floats) -> Ensemble:
         folds, grouped = sample.folds(seed), sample.groups is not None
-        return fit_ensemble(features, Y, sample.weights, folds, grouped=grouped, classes=classes, seed=seed)
+        return fit_ensemble(Task(Z=features, Y=Y, weights=sample.weights, folds=folds, grouped=grouped, classes=classes, seed=seed))
 
     ensemble = fit(sample.Y)
     if classes or len(sample) < _FEWEST_ROWS:

@@ -9,13 +9,23 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._io.records import Record, expect
+from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs, Name
+from .averaging import Average, Corrected
+from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, TARGET_ONLY
+from .model import Function
+from .source import Source
 
 ADAPTED, SOURCE_ONLY = "adapted", "source only"
-FEWEST_LABELS = 3
+_CONFIDENCE = 0.975
+_NOTABLE_REACH = 1.2
+_NOTABLY_ATYPICAL = 0.2
+_FAR_BEHIND = 1.5  # times the loss of the labels alone
+_PERMUTED_ROWS = 32
+_PERMUTED_ALONE = 12  # columns; the others go in groups that double in size
 
 
-class Validation(Record, tag="regression.validation"):
+class Validation(Record, tag="validation"):
     """Held-out errors on the labelled target rows, and what the model relies on. Print it.
 
     Attributes
@@ -34,10 +44,13 @@ class Validation(Record, tag="regression.validation"):
     reach : float
         Blocks or groups may show only part of the target. Errors on the whole of it are taken to
         be this many times the held-out ones, and intervals are that much wider.
+    typical : bool
+        Whether the labelled rows look like a random sample of the target. If not, their errors say
+        little about the rest, and the verdict is never "helped".
     assumed : str
-        What the inputs alone suggest, or `assume` said: "population", "sensors" or "no change".
+        The hypothesis with the most weight.
     hypotheses : dict
-        The weight of each hypothesis.
+        The weights of "no change", "population", "sensors" and "target only".
     sources : dict
         The share of each source domain in what was taken from the source.
     features : dict
@@ -57,6 +70,7 @@ class Validation(Record, tag="regression.validation"):
     columns: tuple[Name, ...]
     column_weights: Floats
     reach: float = 1.0
+    typical: bool = True
 
     def check(self) -> None:
         expect(self.errors.keys() == self.standard_errors.keys(), "validation errors")
@@ -75,7 +89,7 @@ class Validation(Record, tag="regression.validation"):
 
     def to_dict(self) -> dict[str, Any]:
         """Every attribute, as values that JSON can hold."""
-        names = "verdict metric errors standard_errors n_labelled held_out reach assumed"
+        names = "verdict metric errors standard_errors n_labelled held_out reach typical assumed"
         return {
             name: getattr(self, name)
             for name in [*names.split(), "hypotheses", "sources", "features"]
@@ -89,13 +103,15 @@ class Validation(Record, tag="regression.validation"):
                 f"  {name:<12} {error:.4g} +/- {self.standard_errors[name]:.2g}"
                 for name, error in self.errors.items()
             ]
-        if self.reach > 1.2:
+        if not self.typical:
+            lines.append("The labelled rows are not typical of the target; label some at random.")
+        if self.reach > _NOTABLE_REACH:
             lines.append(
                 f"The labels show only part of the target; expect about {self.reach:.1f} times "
                 "these errors on the whole."
             )
         if self.hypotheses and self.verdict != "no target":
-            lines.append(f"Assumed from the inputs: {self.assumed}")
+            lines.append(f"Assumed: {self.assumed}")
             lines.append(f"Hypotheses: {_shares(self.hypotheses)}")
         if len(self.sources) > 1:
             lines.append(f"Sources: {_shares(self.sources)}")
@@ -116,39 +132,105 @@ def _shares(weights: Mapping[Any, float], most: int = 12) -> str:
     return ", ".join(f"{name} {weight:.0%}" for name, weight in list(weights.items())[:most])
 
 
-def compare_losses(
-    losses: Mapping[str, Floats], weights: Floats, folds: Longs | None
-) -> tuple[str, dict[str, float], dict[str, float]]:
-    """The verdict, and each model's mean loss with its standard error. Folds are independent."""
-    folds = np.arange(len(weights)) if folds is None else np.unique(folds, return_inverse=True)[1]
-    shares, count = weights / weights.sum(), int(folds.max(initial=0)) + 1
-    if len(weights) < FEWEST_LABELS or count < 2:
-        return "unverified", {}, {}
+def validate_source(source: Source, function: Function, names: tuple[Name, ...]) -> Validation:
+    """Of a plain fit, whose `function` reads the source's features."""
+    sample = source.sample
+    folds = None if sample.groups is None else source.ensemble.scales[0].task.folds
+    return Validation(
+        **_comparison({SOURCE_ONLY: source.ensemble.blended}, sample.Y, sample.weights, folds, source.classes),
+        held_out="rows" if folds is None else "groups",
+        assumed=NO_CHANGE,
+        hypotheses={kind: float(kind == NO_CHANGE) for kind in KINDS},
+        source_labels=source.domains,
+        source_weights=source.domain_shares,
+        columns=names,
+        column_weights=_importances(function, source.features, source.encoder.origins, len(names)),
+    ).replace(verdict="no target")
+
+
+def validate_target(prior: Average, corrected: Corrected | None, function: Function, names: tuple[Name, ...]) -> Validation:
+    target, source = prior.target, prior.target.source
+    average, kinds = corrected.average if corrected else prior, (corrected or prior).kinds
+    by_domain = np.zeros(len(source.domains))
+    for hypothesis, weight in zip(average.hypotheses, average.weights, strict=True):
+        if hypothesis.domain is not None:
+            by_domain[hypothesis.domain] += weight
+        elif hypothesis.kind != TARGET_ONLY:
+            by_domain += weight * source.domain_shares
+    comparison, typical = _comparison({}, np.empty((0, 1)), np.empty(0), None, source.classes), True
+    if corrected:
+        labelled, typical = corrected.labelled, corrected.labelled.atypical < _NOTABLY_ATYPICAL
+        predictions = _rivals(corrected) | {ADAPTED: corrected.held_out}
+        comparison = _comparison(predictions, labelled.sample.Y, corrected.weights, labelled.folds.of_row, source.classes)
+        if comparison["verdict"] == "helped" and not typical:
+            comparison["verdict"] = "unclear"
+    return Validation(
+        **comparison,
+        typical=typical,
+        held_out=corrected.labelled.folds.kind if corrected else "rows",
+        assumed=max(kinds, key=kinds.__getitem__),
+        hypotheses=kinds,
+        source_labels=source.domains,
+        source_weights=by_domain / (by_domain.sum() or 1),
+        columns=names,
+        column_weights=_importances(function, target.features, target.origins, len(names)),
+    )
+
+
+def _rivals(corrected: Corrected) -> dict[str, Floats]:
+    """Held-out predictions of the labelled rows by the plain alternatives."""
+    labelled, target = corrected.labelled, corrected.average.target
+    named = dict(zip((h.name for h in labelled.hypotheses), labelled.predictions, strict=True))
+    source = target.blend(target.source.ensemble.shares)(labelled.inputs)
+    # Too few labels to refit on would only move the source's mean, by their share of the rows.
+    errors, rows = labelled.sample.Y - source, len(target.source.sample) + len(source) - 1
+    pooled = named.get("pooled", source + (errors.sum(0) - errors) / rows)
+    return {SOURCE_ONLY: source, TARGET_ONLY: named.get("target", source), "pooled": pooled}
+
+
+def _comparison(predictions: Mapping[str, Floats], Y: Floats, weights: Floats, folds: Longs | None, classes: bool) -> dict[str, Any]:
+    """The verdict, and each model's error with its standard error. Folds are independent."""
+    folds = np.arange(len(Y)) if folds is None else np.unique(folds, return_inverse=True)[1]
+    count = int(folds.max(initial=0)) + 1
+    found: dict[str, Any] = {"verdict": "unverified", "errors": {}, "standard_errors": {}, "n_labelled": len(Y)}
+    found["metric"] = "error rate" if classes else "RMSE"
+    if len(Y) < FEWEST_LABELS or count < 2:
+        return found
+    shares, unit = weights / weights.sum(), max(np.abs(Y - p).max() for p in predictions.values()) or 1.0
+    losses = {
+        name: 1.0 * (p.argmax(1) != Y.argmax(1)) if classes else ((Y - p)[:, 0] / unit) ** 2
+        for name, p in predictions.items()
+    }
 
     def estimate(loss: Floats) -> tuple[float, float]:
-        mean = float(shares @ loss)
-        totals = np.bincount(folds, shares * (loss - mean))
-        return mean, float(np.hypot.reduce(totals) * np.sqrt(count / (count - 1)))
+        totals = np.bincount(folds, shares * (loss - shares @ loss))
+        return float(shares @ loss), float(np.hypot.reduce(totals) * np.sqrt(count / (count - 1)))
 
-    means, errors = zip(*map(estimate, losses.values()), strict=True)
-    verdict = "no target"
+    for name, loss in losses.items():
+        mean, error = estimate(loss)
+        if not classes:
+            mean, error = float(unit * np.sqrt(mean)), float(unit * error / (2 * np.sqrt(mean) or 1))
+        found["errors"][name], found["standard_errors"][name] = mean, error
     if ADAPTED in losses:
-        gain, doubt = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
-        clear = abs(gain) > doubt * stdtrit(count - 1, 0.975)
-        verdict = "unclear" if not clear else "helped" if gain > 0 else "hurt"
-    return verdict, dict(zip(losses, means, strict=True)), dict(zip(losses, errors, strict=True))
+        gain, error = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
+        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (1 / len(Y) if classes else 0)
+        clear = abs(gain) > error * stdtrit(count - 1, _CONFIDENCE)
+        found["verdict"] = "hurt" if clear and gain < 0 else "helped" if clear and not behind else "unclear"
+    return found
 
 
-def compare_errors(
-    errors: Mapping[str, Floats], weights: Floats, folds: Longs | None
-) -> tuple[str, dict[str, float], dict[str, float]]:
-    """As `compare_losses`, for root mean squared errors."""
-    unit = max((float(np.abs(e).max(initial=0)) for e in errors.values()), default=0) or 1.0
-    squares = {name: (e / unit) ** 2 for name, e in errors.items()}
-    verdict, means, doubts = compare_losses(squares, weights, folds)
-    roots = {name: float(np.sqrt(mean)) for name, mean in means.items()}
-    return (
-        verdict,
-        {name: unit * root for name, root in roots.items()},
-        {name: unit * doubts[name] / (2 * root or 1) for name, root in roots.items()},
-    )
+def _importances(function: Function, features: Floats, origins: Longs, d: int) -> Floats:
+    """How far predictions move when a column is permuted, as shares."""
+    rows = features[systematic_sample(len(features), 4 * _PERMUTED_ROWS)]
+    predicted, filled = function(rows), np.nan_to_num(rows - np.nan_to_num(rows[:1]))
+    centred = [part - part.mean(0) for part in (filled, predicted)]
+    centred = [part / np.maximum(np.abs(part).max(0), 1e-300) for part in centred]
+    related = ((centred[0].T @ centred[1]) ** 2).sum(1) / ((centred[0] ** 2).sum(0) + 1e-100)
+    scores = np.bincount(origins, related, d) + 1e-100
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    groups = np.where(ranks < _PERMUTED_ALONE, ranks, _PERMUTED_ALONE + np.log2(np.maximum(ranks / _PERMUTED_ALONE, 1))).astype(int)
+    own, other = rows[::4], rows[np.random.default_rng(0).permutation(len(rows))][::4]
+    permuted = np.where((groups[origins] == np.arange(groups.max() + 1)[:, None])[:, None], other, own)
+    moves = function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1) - predicted[::4]
+    shares = np.abs(moves).sum((1, 2))[groups] * (scores / np.bincount(groups, scores)[groups])
+    return shares / (shares.sum() or 1)

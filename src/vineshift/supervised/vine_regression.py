@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -76,20 +77,18 @@ class VineRegression(Record, tag="vine-regression"):
     shift: ShiftReport | None
 
     @classmethod
-    def fit(cls, domains: Domains, recipe: Recipe, alpha: float) -> VineRegression:
+    def fit(cls, domains: Domains, recipe: Recipe, alpha: float, bounds: Any = None) -> VineRegression:
         if recipe.smoother is adaptive_kde:  # a mean needs tails lighter than the default's
             recipe = replace(recipe, smoother=partial(adaptive_kde, heavy_tails=False))
         schema, rows = domains.schema, domains.source
         name = schema.unused_name(domains.response_name)
+        options: dict[str, Any] = {"kinds": {name: "continuous"}, "bounds": bounds and {name: bounds}}
         if domains.target is not None:
-            vine, report, *_ = adapt_vine(domains, recipe, alpha, kinds={name: "continuous"})
+            vine, report, *_ = adapt_vine(domains, recipe, alpha, **options)
             return cls(vine, report)
         assert rows.y is not None
         schema = schema.with_response(name)
-        training = prepare(
-            np.column_stack([rows.X, rows.y]), schema, rows.weights,
-            kinds={name: "continuous"}, detect=recipe.detect,
-        )  # fmt: skip
+        training = prepare(rows.with_response(), schema, rows.weights, detect=recipe.detect, **options)
         return cls(Vine.fit(training, schema, recipe), None)
 
     def check(self) -> None:
@@ -108,8 +107,10 @@ class VineRegression(Record, tag="vine-regression"):
             partners = np.minimum(tree.first, tree.second)[joined]
             weights[partners] = np.abs(tree.pairs.parameters[joined, 0])
         return Validation(
-            "not measured", {}, {}, "RMSE", 0, "rows", "", {}, np.empty(0, np.int64), np.empty(0),
-            self.vine.columns[:d], weights[:d] / (weights.sum() or 1),
+            verdict="not measured", errors={}, standard_errors={}, metric="RMSE", n_labelled=0,
+            held_out="rows", assumed="", hypotheses={}, source_labels=np.empty(0, np.int64),
+            source_weights=np.empty(0), columns=self.vine.columns[:d],
+            column_weights=weights[:d] / (weights.sum() or 1),
         )  # fmt: skip
 
     def mean(self, X: Floats) -> Floats:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cached_property
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..._numerics.algebra import stacking_weights
 from ..._runtime.types import Floats, Longs
-from ..model import Exp, Function, Stack, Sum, affine, chain
+from ..model import Exp, Function, Stack, Sum, affine, chain, total
 from ..preprocessing import Imputer, Standardiser, leverage_weights
 from .boosting import fit_boosting
 from .linear import fit_linear
@@ -54,62 +55,74 @@ class Scale(NamedTuple):
         return Fit(chain(fit.function, link), link(fit.held_out))
 
 
+class Member(NamedTuple):
+    learner: str
+    scale: int  # the position of the scale that it reads
+    fit: Fit
+
+
 @dataclass(frozen=True)
 class Ensemble:
     scales: list[Scale]  # the plain one first
-    members: list[list[Function]]  # on each scale
-    held_out: Floats  # members x n x k
+    members: list[Member]  # in the order of their scales
     shares: Floats
     basis: Basis  # of the Gaussian process, which reads the last scale
 
     @property
     def each(self) -> Function:
         """From features to every member's prediction, side by side."""
-        pairs = zip(self.scales, self.members, strict=True)
-        return Stack(tuple(chain(scale.inputs, Stack(tuple(own))) for scale, own in pairs if own))
-
-    def blend(self, shares: Floats) -> Function:
-        """From features to the members' weighted mean. One with no weight is not evaluated."""
-        parts, splits = [], np.cumsum([len(own) for own in self.members])
-        for scale, own, weights in zip(self.scales, self.members, np.split(shares, splits), strict=False):
-            if len(used := np.flatnonzero(weights)):
-                parts.append(chain(scale.inputs, Sum(tuple(own[k] for k in used), weights[used])))
-        return Sum(tuple(parts), np.ones(len(parts)))
+        return Stack(self._by_scale(np.ones(len(self.members)), lambda parts, _: Stack(parts)))
 
     @property
+    def blend(self) -> Function:
+        """From features to the members' weighted mean. One with no share is not evaluated."""
+        return total(*self._by_scale(self.shares, Sum))
+
+    @cached_property
     def blended(self) -> Floats:
-        """The held-out predictions of the stack."""
-        return np.tensordot(self.shares, self.held_out, 1)
+        """The held-out predictions of that mean."""
+        return np.tensordot(self.shares, [member.fit.held_out for member in self.members], 1)
+
+    def shares_among(self, learner: str) -> Floats:
+        shares = np.where([member.learner == learner for member in self.members], self.shares + 1e-3, 0)
+        return shares / shares.sum()
+
+    def _by_scale(self, shares: Floats, join: Callable[..., Function]) -> tuple[Function, ...]:
+        parts = []
+        for position, scale in enumerate(self.scales):
+            used = [k for k in np.flatnonzero(shares) if self.members[k].scale == position]
+            if used:
+                functions = tuple(self.members[k].fit.function for k in used)
+                parts.append(chain(scale.inputs, join(functions, shares[used])))
+        return tuple(parts)
 
 
-def _learn(scales: list[Scale]) -> tuple[list[list[Fit]], Basis]:
-    """The members on each scale. To add a learner, append its `Fit` of a scale's task here."""
-    fits = [[fit_linear(scale.task)] for scale in scales]
-    task, line = scales[-1].task, fits[-1][0]
+def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
+    """To add a learner, append a member with its `Fit` of a scale's task here."""
+    members = [Member("linear", k, fit_linear(scale.task)) for k, scale in enumerate(scales)]
+    last, task, line = len(scales) - 1, scales[-1].task, members[-1].fit
     process, basis = fit_process(task)
     importance = basis.kernel.inverse_lengths
     # Where a line explains nearly all, trees start from it, and so carry its trend past the data.
     errors = [task.weights @ ((fit.held_out - task.Y) ** 2).sum(1) for fit in (line, process)]
     start = line if errors[0] < _LINEAR_ENOUGH * errors[1] and not task.classes else None
-    fits[-1] += [process, fit_boosting(task, importance, start)]
+    members += [Member("process", last, process), Member("trees", last, fit_boosting(task, importance, start))]
     if (response := scales[-1].response) is not None and len(response.logged):
-        fits[0].append(fit_boosting(scales[0].task, importance))
-    return fits, basis
+        members.append(Member("trees", 0, fit_boosting(scales[0].task, importance)))
+    return sorted(members, key=lambda member: member.scale), basis
 
 
-def fit_ensemble(X: Floats, Y: Floats, weights: Floats, folds: Longs, *, grouped: bool, classes: bool, seed: int) -> Ensemble:
-    task = Task(X, Y, weights, folds, grouped, classes, seed)
-    standardiser, response = Standardiser.fit(X), None if classes else Standardiser.fit(Y)
+def fit_ensemble(task: Task) -> Ensemble:
+    """`task` has the features and the response as they come."""
+    X, Y = task.Z, task.Y
+    standardiser, response = Standardiser.fit(X), None if task.classes else Standardiser.fit(Y)
     scales = [Scale.of(task, standardiser, response)]
     logs = standardiser.with_logarithms(X), response and response.with_logarithms(Y)
     if any(part is not None and len(part.logged) for part in logs):
         scales.append(Scale.of(task, *logs))
-
+    members, basis = _learn(scales)
+    members = [member._replace(fit=scales[member.scale].restored(member.fit)) for member in members]
     unit = 1.0 if response is None else response.spread[0]
-    fits, basis = _learn(scales)
-    fits = [[scale.restored(fit) for fit in own] for scale, own in zip(scales, fits, strict=True)]
-    held_out = np.array([fit.held_out for own in fits for fit in own])
-    errors = ((held_out - Y) / unit).reshape(len(held_out), -1).T
-    shares = stacking_weights(errors, np.repeat(weights, Y.shape[1]), _STACKING_PENALTY)
-    members = [[fit.function for fit in own] for own in fits]
-    return Ensemble(scales, members, held_out, shares, basis)
+    errors = np.column_stack([((member.fit.held_out - Y) / unit).ravel() for member in members])
+    shares = stacking_weights(errors, np.repeat(task.weights, Y.shape[1]), _STACKING_PENALTY)
+    return Ensemble(scales, members, shares, basis)

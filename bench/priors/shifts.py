@@ -7,6 +7,7 @@ change the classes' shares.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ TABLES = (
     Table("auto_mpg", "mpg", "origin model_year", "name"),
     Table("beijing_air_3sites", "O3", "station year month", "No day", in_time=True),
     Table("beijing_air_3sites", "PM2.5", "station year month", "No day PM10", in_time=True),
-    Table("bike_sharing_hour", "cnt", "yr season workingday", "instant dteday casual registered"),
+    Table("bike_sharing_hour", "cnt", "yr season workingday", "instant dteday casual registered", in_time=True),
     Table("boston_housing", "MEDV", "RAD"),
     Table("california_housing", "median_house_value", "ocean_proximity"),
     Table("concrete", "strength", "age"),
@@ -49,12 +50,12 @@ TABLES = (
     Table("tecator", "fat", "set", "moisture protein"),
     Table("wine_quality", "quality", "color"),
     Table("field/king_county", "price", "area zipcode", "date"),
-    Table("field/seoul_bikes", "Rented Bike Count", "Seasons", "Date"),
-    Table("field/metro_traffic", "traffic_volume", "year", "date_time"),
+    Table("field/seoul_bikes", "Rented Bike Count", "Seasons", "Date", in_time=True),
+    Table("field/metro_traffic", "traffic_volume", "year", "date_time", in_time=True),
     Table("field/audi_used", "price", "year transmission fuelType"),
     Table("field/rand_hie", "mdvis", "site", "meddol"),
     Table("field/flights", "arr_delay", "origin carrier month"),
-    Table("field/garments", "actual_productivity", "department team quarter", "date incentive"),
+    Table("field/garments", "actual_productivity", "department team quarter", "date incentive", in_time=True),
     Table("field/wheat_kernels", "protein", "set"),
     Table("gas_sensor_drift", "gas", "batch", "concentration", classes=True),
     Table("isolet_parts123", "letter", "part", classes=True),
@@ -62,7 +63,7 @@ TABLES = (
     Table("page_blocks", "class", classes=True),
     Table("wifi_localization", "room", classes=True),
     Table("field/weather_aus", "RainTomorrow", "Location", "Date", classes=True),
-    Table("field/bank_marketing", "y", "period job", "duration emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed", classes=True),
+    Table("field/bank_marketing", "y", "period job", "duration emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed", classes=True, in_time=True),
     Table("field/elec2", "class", "fifth", classes=True, in_time=True),
     Table("field/office_caltech_surf", "label", "domain", classes=True),
 )
@@ -89,6 +90,21 @@ def simulate(seed: int, classes: bool) -> Shift:
     while (shift := _attempt(rng, classes)) is None:
         pass
     return shift
+
+
+def label_sets(shift: Shift, seed: int) -> Iterator[np.ndarray]:
+    """Rows to label: a few, some and many. Mostly at random, but also in a run, or from one end."""
+    rng, n = np.random.default_rng([seed, 2]), len(shift.y_target)
+    counts = rng.choice([1, 2, 3, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 160, 999, 999])
+    for count in (count for count in counts if count <= n):
+        key, way = rng.random(n), rng.random()
+        if way < 0.04:
+            key = np.roll(np.arange(n), rng.integers(n))
+        elif way < 0.12:
+            numbers = shift.X_target.select_dtypes("number")
+            cause = shift.y_target if way < 0.08 else numbers.iloc[:, rng.integers(numbers.shape[1])]
+            key = rng.choice([-1, 1]) * pd.Series(cause).rank(pct=True).fillna(0.5).to_numpy() + key / 5
+        yield np.sort(np.argsort(key)[:count])
 
 
 @cache
@@ -124,7 +140,12 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     if min(len(source), 2 * len(target) // 3) < _FEWEST_ROWS * (0.7 if X.shape[1] > 90 else 1):
         return None
     source = np.sort(source[: int(np.exp(rng.uniform(np.log(300), np.log(3000))))])
-    test, target = np.split(target[:1500], [min(len(target) // 2, 300)])
+    target = target[:1500]
+    if table.in_time and rng.random() < 0.5:  # tested on later rows
+        target, test = np.array_split(np.sort(target), 2)
+        test, kind = rng.permutation(test)[:300], kind + " forward"
+    else:
+        test, target = np.split(target, [min(len(target) // 2, 300)])
     old, new, y_new = X.iloc[source], X.iloc[np.r_[np.sort(target), test]], y[np.r_[np.sort(target), test]]
     if len(np.unique(y[source])) < 2 or len(np.unique(y[test])) < 2 or not np.isin(y_new, y[source]).all() and classes:
         return None
@@ -163,7 +184,7 @@ def _distorted(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Some sensors gain an offset, another gain or a bend."""
     X = X.copy()
     measured = [name for name in X.select_dtypes("number") if X[name].nunique() > 20]
-    size, share = np.exp(rng.uniform(np.log(0.2), np.log(6))), rng.choice([0.15, 0.5, 1])
+    size, share = np.exp(rng.uniform(np.log(0.2), np.log(12))), rng.choice([0.15, 0.5, 1])
     common = rng.normal(size=3) if len(measured) > 50 else None
     for name in measured:
         if common is None and rng.random() > share:

@@ -1,0 +1,1 @@
+"""Fits the priors of the supervised pipeline on simulated shifts."""

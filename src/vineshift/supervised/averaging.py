@@ -1,0 +1,158 @@
+"""From hypotheses to one prediction: their weights without labels, and with them the correction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._numerics.algebra import softmax
+from .._rows.folds import dependent_folds
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
+from .correction import Correction
+from .hypotheses import CARRIED, FEWEST_LABELS, KINDS, REFITTED, SENSORS, TARGET_ONLY, Hypothesis
+from .labels import atypicality, outlier_weights
+from .model import Chain, Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, total
+from .priors import Priors
+from .sample import Sample
+from .target import Target
+from .weighting import RESCALED, Posterior, Problem, log_priors, weigh
+
+_MOST_LABELS = 320  # that the correction reads
+_LEAST_WEIGHT = 0.003
+CLASS_SOFTNESS = 0.02  # with which corrected probabilities are kept above 0
+
+
+@dataclass(frozen=True)
+class Average:
+    """Weighted hypotheses. The weights add up to less than 1 if the response is in other units."""
+
+    target: Target
+    hypotheses: list[Hypothesis]
+    weights: Floats
+
+    @classmethod
+    def without_labels(cls, target: Target, priors: Priors) -> Average:
+        hypotheses = [hypothesis for make in CARRIED for hypothesis in make(target)]
+        logs = log_priors([h.name for h in hypotheses], target.evidence, priors)
+        return cls(target, hypotheses, softmax(logs))
+
+    @cached_property
+    def function(self) -> Function:
+        """Of the target's inputs. Hypotheses with next to no weight are not evaluated."""
+        kept = np.flatnonzero(self.weights >= min(_LEAST_WEIGHT, self.weights.max()))
+        shares = self.weights[kept] * (self.weights.sum() / self.weights[kept].sum())
+        return Sum(tuple(self.hypotheses[k].function for k in kept), shares)
+
+    @property
+    def kinds(self) -> dict[str, float]:
+        named = np.array([hypothesis.kind for hypothesis in self.hypotheses])
+        return {kind: float(self.weights[named == kind].sum()) for kind in KINDS}
+
+    @property
+    def sensors(self) -> Mapped | None:
+        """The map of the inputs, if it is more likely than not."""
+        kinds = self.kinds
+        return self.target.sensors if 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY] else None
+
+    def mapped(self, function: Function) -> Function:
+        """A function of the source's features, as one of the target's."""
+        return chain(self.sensors, function)
+
+
+class Labelled:
+    """The target's labelled rows, screened, with every hypothesis's prediction of them."""
+
+    def __init__(self, prior: Average, sample: Sample, priors: Priors, tail: float) -> None:
+        """`tail` is how far the source's errors reach, in units of their usual size."""
+        target, source = prior.target, prior.target.source
+        self.prior, self.priors = prior, priors
+        self.anchored = Stack((Chain(()), prior.function))
+        self.inputs = self.anchored(target.to_inputs(target.encoder(sample.X)))
+        self.used = systematic_sample(len(sample), _MOST_LABELS)
+        self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
+        anchor = self.inputs[:, -sample.Y.shape[1] :]
+        self.noise_sizes = self.correction.noise_size(self.inputs)[:, 0]
+        self.folds = dependent_folds(sample.groups, sample.X, sample.Y - anchor)
+        self.given_weights = sample.weights
+        if not source.classes:
+            trust = outlier_weights(sample.Y[:, 0], anchor[:, 0], source.noise * self.noise_sizes, tail)
+            sample = replace(sample, weights=sample.weights * trust)
+        self.sample = sample = replace(sample, groups=self.folds.groups)
+        refitted = [h for make in REFITTED for h in make(target, sample, prior.sensors)]
+        self.hypotheses = prior.hypotheses + refitted
+        self.predictions = np.array([h.function(self.inputs) if h.held_out is None else h.held_out for h in self.hypotheses])
+
+    @cached_property
+    def atypical(self) -> float:
+        terms = self.correction.terms
+        return atypicality([terms["gain"].features, terms["linear"].features], self.given_weights[self.used])
+
+    def problem(self, weights: Floats) -> Problem:
+        used, target = self.used, self.prior.target
+        Y, names, predictions = self.sample.Y[used], [h.name for h in self.hypotheses], self.predictions[:, used]
+        logs = log_priors(names, target.evidence, self.priors)
+        if len(Y) >= FEWEST_LABELS and not target.source.classes:
+            level = np.average(Y, axis=0, weights=weights[used])
+            names, logs, predictions = [*names, RESCALED], np.r_[logs, 0], np.r_[predictions, [level + 0 * Y]]
+        folds, groups = self.folds.of_row, self.folds.groups
+        return Problem(
+            names=names,
+            log_priors=logs,
+            residuals=((Y - predictions) / target.source.noise).clip(-1e100, 1e100),
+            grams={name: t.features @ t.features.T for name, t in self.correction.terms.items()},
+            noise_sizes=self.noise_sizes[used],
+            weights=weights[used],
+            signal=self.correction.signal,
+            atypical=self.atypical,
+            folds=None if folds is None else folds[used],
+            together=0.0 if groups is None else 1.0 * np.equal.outer(groups[used], groups[used]),
+        )
+
+
+class Corrected:
+    """The posterior mean, and its held-out predictions of the labelled rows."""
+
+    def __init__(self, labelled: Labelled) -> None:
+        self.labelled, self.weights = labelled, labelled.sample.weights
+        posterior = weigh(labelled.problem(self.weights), labelled.priors)
+        if np.count_nonzero(doubted := self.weights < labelled.given_weights / 2) > 1:
+            # Labels that are far out, but predict each other, are a part of the target that changed.
+            trusting, used = weigh(labelled.problem(labelled.given_weights), labelled.priors), labelled.used
+            explained = used[doubted[used] & (3 * np.abs(trusting.errors) < np.abs(posterior.errors))[:, 0]]
+            if len(explained):
+                self.weights = self.weights.copy()
+                self.weights[explained] = labelled.given_weights[explained]
+                posterior = weigh(labelled.problem(self.weights), labelled.priors)
+        self.posterior: Posterior = posterior
+        target, count = labelled.prior.target, len(labelled.hypotheses)
+        self.average = Average(target, labelled.hypotheses, posterior.weights.sum(0)[:count])
+
+        Y, noise, used = labelled.sample.Y, target.source.noise, labelled.used
+        level = (1 - self.average.weights.sum()) * np.average(Y[used], axis=0, weights=self.weights[used])
+        terms = labelled.correction.terms
+        slopes = {name: noise * terms[name].features.T @ dual for name, dual in zip(terms, posterior.duals, strict=True)}
+        change = total(
+            labelled.correction.function(slopes, labelled.priors.modulation),
+            chain(Columns(0, 0), Linear(np.empty((0, len(level))), level)),
+        )
+        link = Softmax(CLASS_SOFTNESS) if target.source.classes else None
+        self.function = chain(labelled.anchored, total(self.average.function, change), link)
+        held_out = np.tensordot(self.average.weights, labelled.predictions, 1)
+        if len(used) < len(Y):
+            held_out += change(labelled.inputs)
+        held_out[used] = Y[used] - noise * posterior.errors
+        self.held_out = chain(link)(held_out)
+
+    @property
+    def kinds(self) -> dict[str, float]:
+        """A response in other units counts as the anchor's kind so far as it follows the anchor."""
+        kinds, weights, variances = self.average.kinds, self.posterior.weights, self.posterior.variances
+        names = np.array(list(self.labelled.correction.terms))
+        follows = variances[:, names == "gain"].sum(1) / variances[:, names != "offset"].sum(1)
+        rescaled = weights[:, len(self.labelled.hypotheses) :].sum(1)
+        kinds[TARGET_ONLY] += float(rescaled @ (1 - follows))
+        prior = self.labelled.prior.kinds
+        return {kind: weight + float(rescaled @ follows) * prior[kind] for kind, weight in kinds.items()}

@@ -1,0 +1,214 @@
+"""Fitting the distribution of a response's errors: to the source's, and then to the target's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._numerics.algebra import softmax
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
+from ..margins.fit import adaptive_kde
+from ..pairs.bank import PairBank
+from ..pairs.fit import Edges, fit_stacked
+from .learners.boosting import fit_boosting
+from .model import Clip, Columns, Function, Log, NearestDistance, chain
+from .predictive import Conditional, GapDraws, Noise, Residuals, ScaleModel, knot_scores
+from .source import Source
+from .support import ResponseSupport
+
+_KNOT_SCORES = np.linspace(-2.5, 2.5, 41)
+_GRID, _NODES = np.linspace(-2.5, 2.5, 41), np.linspace(-6, 6, 193)
+_MOST_ROWS = 3000
+_BORROWED_ROWS = 30, 600  # what the source's residuals count for, and how many stand for them
+_FEWEST_LINKED = 30
+_GAP_DRAWS = 12
+_USUAL = 0.95  # the share of training rows with a novelty below 1
+_GROWTH = 0.25
+_SMOOTHEST = 0.2  # of the size that a row's level alone would give its error
+_LARGEST_RATIO = 6  # of an error to its expected size, in fitting that size
+_FIRMNESS = 1, 16  # the precisions of slopes about 0 in the source, and about those in the target
+_BLUR = 0.12  # so that coarse data do not give a distribution that falls beside the values
+_GUARD_ROWS = 3
+_NORMAL_SIZE = np.sqrt(2 / np.pi)  # the mean absolute value of a standard normal
+_PRIOR_SPREAD = 0.15, 0.6  # of the log error: with no shift, and for each unit expected of it
+_DRIFT = 0.15  # by which the log error on new rows differs from that on any number of labels
+
+
+class HeldOut(NamedTuple):
+    """Rows, and their predictions by models that never saw them."""
+
+    y: Floats
+    mean: Floats
+    weights: Floats
+    covariates: Floats
+    widening: Floats
+
+
+class ResidualSample(NamedTuple):
+    values: Floats
+    scores: Floats  # of the means
+    weights: Floats
+
+
+class Calibration(NamedTuple):
+    noise: Noise
+    sample: ResidualSample
+    sizes: Floats  # of the errors as they were observed, over their spreads
+
+
+def within(support: ResponseSupport, y: Floats, mean: Floats) -> Function | None:
+    """Keeps a mean off the support's ends, by a share of the errors that were made near them."""
+    if not support.bounded:
+        return None
+    order, errors = np.argsort(mean), np.abs(y - mean.clip(support.low, support.high))
+    count, ends = 1 + len(y) // 10, np.isfinite([support.low, support.high])
+    margin = np.array([errors[order[:count]].mean(), errors[order[-count:]].mean()])[ends].min() / 8
+    margin = float(min(margin, (support.high - support.low) / 8))
+    return Clip(support.low + margin, support.high - margin, margin)
+
+
+def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> Calibration:
+    """Without `linked`, the residual is independent of the mean."""
+    ensemble, rows = source.ensemble, systematic_sample(len(source.sample), _MOST_ROWS)
+    y, mean, weights = source.sample.Y[rows, 0], ensemble.blended[rows], source.sample.weights[rows]
+    mean = chain(within(support, y, mean[:, 0]))(mean)
+    (level, power), first, last = source.level, ensemble.scales[0], ensemble.scales[-1]
+    relative = np.abs(y - mean[:, 0] - np.median(y - mean[:, 0])) / source.noise * np.exp(-power * level(mean)[:, 0])
+    relative = np.minimum(relative / (np.minimum(relative, _LARGEST_RATIO * np.median(relative)).mean() or 1), _LARGEST_RATIO)
+    task = replace(last.task, Z=last.task.Z[rows], Y=relative[:, None] - 1, weights=weights, folds=last.task.folds[rows])
+    kernel, centres = ensemble.basis.kernel, ensemble.basis.centres
+    rough, log = fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20), Log(_SMOOTHEST - 1, _SMOOTHEST)
+    nearest = NearestDistance(kernel.inverse_lengths, centres, 1.0)(task.Z)[:, 0]
+    usual = float(max(np.quantile(nearest, _USUAL), source.neighbours[1] * (len(y) <= len(centres)))) or 1.0
+    drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
+    scale = ScaleModel(
+        inputs=chain(Columns(0, task.Z.shape[1]), last.inputs),
+        level=level,
+        roughness=chain(rough.function, log),
+        novelty=NearestDistance(kernel.inverse_lengths, centres, usual),
+        coefficients=np.zeros(3),
+        growth=_GROWTH,
+        gaps=GapDraws(first.standardiser, first.imputer, first.imputer.draws(_GAP_DRAWS), drawn),
+    )
+    covariates = np.column_stack([np.ones(len(y)), level(mean), log(rough.held_out)])
+    held = HeldOut(y, mean[:, 0], weights, covariates, np.ones(len(y)))
+
+    def rescaled(errors: Floats) -> ScaleModel:
+        return scale.replace(coefficients=_log_linear(held, errors, np.zeros(2), _FIRMNESS[0]))
+
+    noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
+    return Calibration(noise, sample, np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening))
+
+
+def calibrate_target(
+    start: Calibration, scale: ScaleModel, means: Floats, held: HeldOut | None, *,
+    expected: float, independent: float, reach: float, support: ResponseSupport, linked: bool,
+) -> Noise:  # fmt: skip
+    """From the log factor by which errors are `expected` to grow, and `held`, if there are labels.
+
+    Those count as so many `independent` rows, and errors on the whole target are `reach` times
+    theirs. `means` are predictions of the whole target.
+    """
+    log_factor, doubt = expected, _PRIOR_SPREAD[0] + _PRIOR_SPREAD[1] * expected
+    if held is not None:
+        held = held._replace(weights=held.weights * independent / len(held.y))
+        errors, centre = held.y - held.mean, np.average(held.covariates, axis=0, weights=held.weights)
+        coefficients = _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])
+        coefficients[0] += centre @ (scale.coefficients - coefficients)
+        scale = scale.replace(coefficients=coefficients)
+        own = np.average(np.abs(errors) / scale.spread(held.covariates, held.widening), weights=held.weights)
+        seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
+        variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
+        log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(independent))
+        doubt = np.hypot(doubt, _DRIFT)
+    scale = scale.replace(coefficients=np.clip(scale.coefficients + [log_factor, 0, 0], -690, 400))
+
+    # Error that the source did not have is taken to be normal, and its size to be uncertain.
+    rows = np.resize(systematic_sample(len(start.sample.values), _BORROWED_ROWS[1]), _BORROWED_ROWS[1])
+    values, scores, weights = (part[rows] for part in start.sample)
+    kept, (extra, factors) = np.exp(-max(log_factor, 0)), _normal_noise((2, len(rows)), seed=1)
+    values = (kept * values + np.sqrt(1 - kept**2) * extra / _NORMAL_SIZE) * np.exp(doubt * factors)
+    total = start.sample.weights.sum() if held is None else _BORROWED_ROWS[0]
+    borrowed = ResidualSample(values, scores, weights * min(total, len(rows)) / weights.sum())
+    if held is None:
+        return Noise(scale, _fit_residuals(borrowed, _knots(means), linked), support)
+    noise = _fit_noise(held, lambda _: scale, _knots(means), support, borrowed, linked)[0]
+    return noise.replace(scale=scale.replace(coefficients=scale.coefficients + [np.log(reach), 0, 0]))
+
+
+def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple[float, float]:
+    """The posterior mean and deviation under a t prior, which gives way to a far observation."""
+    grid = seen + error * _NODES
+    weights = softmax(-2 * np.log1p(((grid - expected) / doubt) ** 2 / 3) - _NODES**2 / 2)
+    mean = float(weights @ grid)
+    return mean, float(np.sqrt(weights @ (grid - mean) ** 2))
+
+
+def _fit_noise(
+    held: HeldOut, rescaled: Callable[[Floats], ScaleModel], knots: Floats, support: ResponseSupport,
+    borrowed: ResidualSample | None, linked: bool,
+) -> tuple[Noise, ResidualSample]:  # fmt: skip
+    """By stochastic EM, where the support hides a latent response behind an end or a whole number."""
+    errors, scores = held.y - held.mean, knot_scores(held.mean, knots, _KNOT_SCORES)
+    shares = _kernels.ndtr(_normal_noise(len(errors), seed=2))
+    for remaining in reversed(range(2 if support.softness else 3 if support.bounded or support.whole else 1)):
+        scale = rescaled(errors)
+        spread = scale.spread(held.covariates, held.widening)
+        sample = both = ResidualSample((errors / spread).clip(-1e6, 1e6), scores, held.weights)
+        if borrowed is not None:
+            both = ResidualSample(*map(np.concatenate, zip(sample, borrowed, strict=True)))
+        residuals = _fit_residuals(both, knots, linked)
+        if remaining:
+            errors = Conditional(held.mean, spread, residuals, support).latent_errors(held.y, shares)
+    return Noise(scale, residuals, support), sample
+
+
+def _log_linear(held: HeldOut, errors: Floats, prior: Floats, firmness: float) -> Floats:
+    """Coefficients of the log of the errors' size, by Fisher scoring with bounded influence.
+
+    `firmness` is the precision with which the slopes are held to `prior`.
+    """
+    weights, errors = held.weights, (errors - np.median(errors) * (len(errors) > _FEWEST_LINKED)) / held.widening
+    logs = np.log(np.abs(errors) + 1e-12 * np.abs(held.y).max() + 1e-290)
+    centre = np.r_[0, np.average(held.covariates[:, 1:], axis=0, weights=weights)]
+    design, precisions = held.covariates - centre, np.r_[0, firmness, firmness]
+    inverse = np.linalg.inv(design.T @ (design * weights[:, None]) + np.diag(precisions))
+    start = np.r_[np.quantile(logs - design[:, 1:] @ prior, 3 / 4), prior]
+    found = start.copy()
+    for _ in range(12):
+        excess = np.exp(np.minimum(logs - design @ found, np.log(_LARGEST_RATIO))) - 1
+        found += inverse @ (design.T @ (weights * excess) - precisions * (found - start))
+        found[1:] = found[1:].clip(-1, 2)
+    # A slope within twice its standard error would only move the quantiles of skewed errors about.
+    variances, moves = np.average(excess**2, weights=weights) * inverse.diagonal()[1:], found[1:] - prior
+    found[1:] = prior + moves * np.maximum(1 - 4 * variances / (moves**2 + 1e-100), 0) ** (1 / 2)
+    found[0] -= centre @ found
+    return found
+
+
+def _knots(means: Floats) -> Floats:
+    return np.quantile(means, _kernels.ndtr(_KNOT_SCORES))
+
+
+def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Residuals:
+    values, scores, weights = sample
+    values = values + _BLUR * _normal_noise(len(values), seed=0)
+    # A few normal pseudo-rows keep the margin proper when residuals are scarce or all equal.
+    guard = _kernels.ndtri((np.arange(16) + 1 / 2) / 16) / _NORMAL_SIZE
+    padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
+    order = np.argsort(padded, kind="stable")
+    margin = adaptive_kde(padded[None, order], masses[None, order] / masses.max(), heavy_tails=False)
+    copula = PairBank.gaussian(np.zeros(1))
+    if linked and weights.sum() >= _FEWEST_LINKED:
+        both, first = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]), np.zeros(1, np.int32)
+        copula = fit_stacked(Edges(both, first, first + 1, weights / weights.max())).bank
+    return Residuals(knots=knots, knot_scores=_KNOT_SCORES, margin=margin, copula=copula, grid=_GRID, nodes=_NODES)
+
+
+def _normal_noise(shape: int | tuple[int, int], seed: int) -> Floats:
+    return np.random.default_rng(seed).standard_normal(shape)

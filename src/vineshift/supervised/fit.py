@@ -1,0 +1,158 @@
+"""The pipeline from rows to a predictor, for a number or for classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.domains import Domains, Rows
+from .._numerics.algebra import distances
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats
+from ..adaptation.sources import SourceRows
+from ..shift.detect import shift_report
+from .averaging import Average, Corrected, Labelled
+from .calibration import Calibration, HeldOut, calibrate_source, calibrate_target, within
+from .learners.process import basis_points
+from .model import Function, NearestDistance, chain
+from .predictive import Noise, Predictor
+from .priors import linear_in, priors_for
+from .sample import Sample, most_rows
+from .source import Source, fit_source
+from .support import ResponseSupport
+from .target import Target
+from .validation import validate_source, validate_target
+
+_TAIL = 0.995  # the quantile of the source's errors up to which a label is never doubted
+_FARTHEST_REACH = 8
+_LABELLED_POINTS = 128  # that novelty is measured from
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float = 0.05
+    assume: str = "auto"
+    seed: int = 0
+    linked: bool = True  # whether the residual has a copula with the mean
+    kind: str | None = None
+    bounds: Any = None
+
+
+class Learned(NamedTuple):
+    """What is learned from the source, once, for any number of targets."""
+
+    source: Source
+    calibration: Calibration | None  # None for classes
+
+    @property
+    def tail(self) -> float:
+        if self.calibration is None:
+            return np.inf
+        sizes = self.calibration.sizes
+        return float(np.quantile(sizes, _TAIL) / (np.median(sizes) or 1))
+
+
+def labelled_rows(rows: Rows) -> Rows:
+    """Those with a response, or as many of them as the learners use."""
+    assert rows.y is not None
+    known = np.flatnonzero(rows.y == rows.y)
+    return rows[known[systematic_sample(len(known), most_rows(rows.X.shape[1]))]]
+
+
+def kept_rows(domains: Domains) -> SourceRows:
+    """The rows from which `learn_source` gives the same again."""
+    return SourceRows(domains.schema, **vars(labelled_rows(domains.source)))
+
+
+def learn_source(domains: Domains, settings: Settings) -> Learned:
+    rows, k = labelled_rows(domains.source), _n_classes(domains)
+    source = fit_source(domains.schema, Sample.of(rows, k), rows.domain, k > 0, settings.seed)
+    if source.classes:
+        return Learned(source, None)
+    support = _support(domains, source.sample.Y, settings)
+    return Learned(source, calibrate_source(source, support, settings.linked))
+
+
+def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Predictor:
+    source, calibration, names = learned.source, learned.calibration, domains.schema.names
+    if domains.target is None:
+        function, noise = source.ensemble.blend, calibration and calibration.noise
+        if noise is not None:
+            function = chain(function, within(noise.support, source.sample.Y[:, 0], source.ensemble.blended[:, 0]))
+        validation = validate_source(source, function, names)
+        return Predictor(encoder=source.encoder, function=function, noise=noise, validation=validation, shift=None)
+
+    report, priors = shift_report(domains, settings.alpha), priors_for(source.classes)
+    target = Target.of(source, domains.schema, domains.target, report, settings.assume)
+    prior, corrected = Average.without_labels(target, priors), None
+    if len(rows := labelled_rows(domains.target)):
+        corrected = Corrected(Labelled(prior, Sample.of(rows, _n_classes(domains)), priors, learned.tail))
+    function, noise, reach = (corrected or prior).function, None, 1.0
+    if calibration is not None:
+        reach = _reach(corrected) if corrected else 1.0
+        function, noise = _calibrated(domains, settings, calibration, prior, corrected, reach)
+    function = chain(target.to_inputs, function)
+    validation = validate_target(prior, corrected, function, names).replace(reach=reach)
+    return Predictor(encoder=target.encoder, function=function, noise=noise, validation=validation, shift=report)
+
+
+def _n_classes(domains: Domains) -> int:
+    return 0 if domains.classes is None else len(domains.classes.levels)
+
+
+def _support(domains: Domains, Y: Floats, settings: Settings) -> ResponseSupport:
+    return ResponseSupport.find(Y[:, 0], domains.response_name, settings.kind, settings.bounds)
+
+
+def _calibrated(
+    domains: Domains, settings: Settings, start: Calibration, prior: Average,
+    corrected: Corrected | None, reach: float,
+) -> tuple[Function, Noise]:  # fmt: skip
+    """The mean within the response's support, and the noise around it."""
+    target, source, scale = prior.target, prior.target.source, start.noise.scale
+    scale = scale.replace(inputs=(corrected.average if corrected else prior).mapped(scale.inputs))
+    Y, means, held, independent = source.sample.Y, source.ensemble.blended, None, 0.0
+    if corrected:
+        sample = corrected.labelled.sample
+        # A doubted label may not move the ends, but the user's bounds and kind hold for it too.
+        doubted = (corrected.weights < corrected.labelled.given_weights / 2) & (settings.kind is settings.bounds is None)
+        support = _support(domains, np.r_[Y, sample.Y[~doubted]], settings)
+        Y, means = sample.Y[~doubted], corrected.held_out[~doubted]
+    else:
+        support = _support(domains, Y, settings)
+    inside = chain(within(support, Y[:, 0], means[:, 0]))
+    if corrected:
+        features, mean = corrected.labelled.inputs[:, : target.width], inside(corrected.held_out)[:, 0]
+        held = HeldOut(sample.Y[:, 0], mean, corrected.weights, *scale.covariates(features, mean))
+        groups = corrected.labelled.folds.groups
+        # Dependent rows say less than their number suggests, and more than that of their groups.
+        independent = len(mean) if groups is None else np.sqrt(len(mean) * len(np.unique(groups)))
+        known = scale.novelty
+        assert isinstance(known, NearestDistance)
+        points = scale.inputs(np.r_[features, target.features[:_LABELLED_POINTS]]) * known.inverse_lengths
+        points = basis_points(points, systematic_sample(len(features), _LABELLED_POINTS))
+        scale = scale.replace(novelty=known.replace(centres=np.r_[known.centres, points]))
+    function = chain((corrected or prior).function, inside)
+    expected = max(linear_in(target.evidence, priors_for(False).log_error), 0)
+    noise = calibrate_target(
+        start, scale, function(target.inputs)[:, 0], held, expected=expected,
+        independent=independent, reach=reach, support=support, linked=settings.linked,
+    )  # fmt: skip
+    return function, noise
+
+
+def _reach(corrected: Corrected) -> float:
+    """How much farther the target lies from its labelled rows than held-out ones from the rest.
+
+    One stretch of time, or one end of a range, may show only a corner of it.
+    """
+    labelled = corrected.labelled
+    folds, target, n = labelled.folds.of_row, labelled.prior.target, len(labelled.used)
+    if n < 2 or (folds is None and not labelled.atypical):
+        return 1.0
+    folds = np.arange(n) if folds is None else folds[labelled.used]
+    own, others = (target.standardised(rows) for rows in (labelled.inputs[labelled.used], target.inputs))
+    inside = np.median(np.where(folds[:, None] == folds, np.inf, distances(own, own)).min(1))
+    return float(np.clip(np.median(distances(others, own).min(1)) / (inside + 1e-9), 1, _FARTHEST_REACH))

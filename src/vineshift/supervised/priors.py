@@ -1,0 +1,52 @@
+"""The numbers that weigh hypotheses and corrections. `python -m bench.priors` fits them."""
+
+from __future__ import annotations
+
+import json
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime.types import Floats
+
+
+class Priors(NamedTuple):
+    """For regression or for classes. A *setting* is one choice of how large each change is."""
+
+    # Without labels. By hypothesis: the coefficient of each piece of evidence in its log weight.
+    log_weights: dict[str, dict[str, float]]
+    log_error: dict[str, float]  # likewise, in the log of the target's error over the source's
+    # With labels. By hypothesis: its log weight at 20 labels, and the slope in their log number.
+    labelled_log_weights: dict[str, Floats]
+    carry_over: float  # the share of the log weights without labels that is added to those
+    temper: Floats  # the log of the power of the likelihood, at 20 labels, and its slope
+    freedom: float  # of the likelihood, a multivariate t
+    modulation: float  # how far corrections grow with the size of a row's noise, from 0 to 1
+    selection: float  # the variance of the bias that comes from labelling atypical rows
+    dependence: float  # the variance of the noise that the rows of a group or block share
+    atypical_penalty: float  # on the log weight of a response in other units
+    # By setting.
+    log_variances: dict[str, Floats]  # of each term, in units of the noise's
+    signal_powers: Floats  # of the ratio of signal to noise, which multiplies those
+    noise_powers: Floats  # of a row's size of noise, to give its variance
+    log_noises: Floats  # the variance of the target's noise over the source's
+    setting_log_weights: Floats  # 2 x settings: in the source's units, and in others
+
+
+@cache
+def priors_for(classes: bool) -> Priors:
+    table = json.loads(files(__package__).joinpath("priors.json").read_text())
+    return Priors(**_with_arrays(table["classification" if classes else "regression"]))
+
+
+def _with_arrays(table: dict) -> dict:
+    return {
+        key: _with_arrays(value) if isinstance(value, dict) else np.array(value)[()]
+        for key, value in table.items()
+    }
+
+
+def linear_in(evidence: dict[str, float], coefficients: dict[str, float]) -> float:
+    return sum(value * evidence[name] for name, value in coefficients.items())

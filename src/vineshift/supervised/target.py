@@ -1,0 +1,104 @@
+"""The target as hypotheses and corrections see it, before any of its labels is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._data.domains import Rows
+from .._data.schema import Schema
+from .._runtime.batching import systematic_sample
+from .._runtime.types import Floats, Longs
+from ..shift.report import ShiftReport
+from .evidence import read_evidence, sensor_map
+from .learners.ensemble import Ensemble
+from .model import Chain, Columns, Function, Linear, Mapped, Stack, chain
+from .preprocessing import Encoder, Imputer, Standardiser
+from .sample import distinct_rows
+from .source import Source
+
+ASSUMPTIONS = ("auto", "population", "sensors")
+_MOST_ROWS = 4096, 512  # that outline the margins, and on which the source's learners are run
+_HELD_WITHIN = 6.0  # standard deviations, so that a correction cannot run away
+_EM_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Target:
+    """Its *features* are the source's, and then indicators of levels and gaps that are new.
+
+    Hypotheses read *inputs*: the features, and then the prediction of each of the source's learners.
+    """
+
+    source: Source
+    encoder: Function
+    origins: Longs  # the column behind each feature
+    features: Floats  # of rows that stand for all
+    report: ShiftReport
+    assume: str
+
+    @classmethod
+    def of(cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str) -> Target:
+        rows = rows[systematic_sample(len(rows), _MOST_ROWS[0])]
+        X = rows.X[distinct_rows(rows.X, rows.weights)[0]]
+        new = Encoder.fit(schema, X, source.encoder)
+        encoder = Stack((source.encoder, new)) if len(new.origins) else source.encoder
+        origins = np.r_[source.encoder.origins, new.origins]
+        return cls(source=source, encoder=encoder, origins=origins, features=encoder(X), report=report, assume=assume)
+
+    @property
+    def width(self) -> int:
+        return self.features.shape[1]
+
+    @cached_property
+    def shared(self) -> Function:
+        """From features or inputs to the source's features."""
+        return Columns(0, self.source.features.shape[1])
+
+    @cached_property
+    def to_inputs(self) -> Function:
+        return Stack((Chain(()), chain(self.shared, self.source.ensemble.each)))
+
+    @cached_property
+    def inputs(self) -> Floats:
+        return self.to_inputs(self.features[systematic_sample(len(self.features), _MOST_ROWS[1])])
+
+    def blend(self, shares: Floats) -> Function:
+        """From inputs to this weighted mean of the source's learners."""
+        k = self.source.sample.Y.shape[1]
+        mean = Linear(np.kron(shares[:, None], np.eye(k)), np.zeros(k))
+        return chain(Columns(self.width, self.width + len(shares) * k), mean)
+
+    def through(self, ensemble: Ensemble, sensors: Mapped | None = None) -> Function:
+        """From inputs to the prediction of learners that read the source's features."""
+        return chain(self.shared, sensors, ensemble.blend)
+
+    @cached_property
+    def standardised(self) -> Function:
+        """From features or inputs to complete features, on the target's own scales."""
+        scale = Standardiser.fit(self.features).with_logarithms(self.features).replace(limit=1e3)
+        imputer = Imputer.fit(scale(self.features)).replace(limit=_HELD_WITHIN)
+        return chain(Columns(0, self.width), scale, imputer)
+
+    @cached_property
+    def sensors(self) -> Mapped | None:
+        if self.assume == "population":
+            return None
+        return sensor_map(self.source, self.shared(self.features), self.report, self.assume == "sensors")
+
+    @cached_property
+    def class_shares(self) -> Floats:
+        """Those of greatest likelihood, by EM (Saerens et al. 2002), with one row of prior."""
+        shares = before = self.source.class_shares
+        chances = self.blend(self.source.ensemble.shares)(self.inputs)
+        for _ in range(_EM_STEPS):
+            ratios = shares / before
+            shares = (ratios * (chances.T @ (1 / (chances @ ratios))) + before) / (len(chances) + 1)
+        return shares
+
+    @cached_property
+    def evidence(self) -> dict[str, float]:
+        shares = self.class_shares if self.source.classes else None
+        return read_evidence(self.source, self.shared(self.features), self.report, self.sensors, shares)

@@ -1,0 +1,123 @@
+"""The one weighting rule: a tempered posterior over hypotheses and settings of the correction.
+
+Under a hypothesis and a setting, the labels' residuals are multivariate t, with the covariance of
+the correction plus noise. Every held-out error redoes the weights without its own rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._numerics.algebra import cholesky, softmax
+from .._runtime.types import Floats, Longs
+from .priors import Priors, linear_in
+
+RESCALED = "rescaled"  # no hypothesis, and noise of any size: a response in other units
+REFERENCE_LABELS = 20
+CARRIED_RANGE = -8, 4  # of a log weight without labels, as labels inherit it
+SIGNAL_RANGE = 0.3, 100
+LARGEST_VARIANCE = 1e6
+
+
+def log_priors(names: Sequence[str], evidence: dict[str, float], priors: Priors) -> Floats:
+    """Of these hypotheses, without labels. The source's is 0, as is that of one that needs labels."""
+    return np.array([linear_in(evidence, priors.log_weights.get(name, {})) for name in names])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The labelled rows as the rule sees them, in units of the source's noise."""
+
+    names: list[str]  # of the hypotheses, and then perhaps RESCALED
+    log_priors: Floats
+    residuals: Floats  # hypotheses x n x k
+    grams: dict[str, Floats]  # of each term
+    noise_sizes: Floats
+    weights: Floats
+    signal: float  # how much the anchor varies over the target
+    atypical: float  # how unlike the target the labelled rows are, from 0 to 1
+    folds: Longs | None = None  # if rows depend on each other,
+    together: Floats | float = 0.0  # and then 1 for each two rows of a group
+
+
+class Posterior(NamedTuple):
+    weights: Floats  # settings x hypotheses
+    variances: Floats  # settings x terms
+    duals: Floats  # terms x n x k: a term's slopes are its features' transpose times these
+    errors: Floats  # held out, n x k
+    candidate_errors: Floats  # likewise, settings x hypotheses x n x k
+
+
+def weigh(problem: Problem, priors: Priors) -> Posterior:
+    (count, n, k), grams = problem.residuals.shape, problem.grams
+    signal = np.log(np.clip(problem.signal, *SIGNAL_RANGE)) * priors.signal_powers[:, None]
+    variances = np.exp(np.column_stack([priors.log_variances[name] for name in grams]) + signal)
+    variances = np.minimum(variances, LARGEST_VARIANCE)
+    growth = 1 + priors.modulation * (problem.noise_sizes - 1)
+    covariances = np.tensordot(variances, np.array(list(grams.values())), 1) * np.outer(growth, growth)
+    # Labels that were chosen by their response, or by its cause, are biased in their own margin.
+    covariances += priors.selection * problem.atypical * (grams["offset"] + grams["gain"])
+    covariances += priors.dependence * problem.together
+    noise = problem.noise_sizes ** priors.noise_powers[:, None] / problem.weights
+    covariances[:, range(n), range(n)] += noise + variances.sum(1, keepdims=True) / LARGEST_VARIANCE
+
+    roots = cholesky(covariances, invert=True)
+    residuals = problem.residuals.transpose(1, 0, 2).reshape(n, -1)
+    whitened = roots @ residuals
+    solved = (roots.transpose(0, 2, 1) @ whitened).reshape(-1, n, count, k)
+    squares = (whitened**2).reshape(solved.shape).sum((1, 3))
+    log_roots = np.log(roots.diagonal(axis1=1, axis2=2)).sum(1)
+
+    log_count = np.log(n / REFERENCE_LABELS)
+    log_prior = np.array([priors.labelled_log_weights[name] @ [1, log_count] for name in problem.names])
+    log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
+    rescaled = np.array(problem.names) == RESCALED
+    log_prior = log_prior + priors.setting_log_weights[1 * rescaled].T - rescaled * priors.atypical_penalty * problem.atypical
+    own_noise = np.average((problem.residuals[-1] ** 2).sum(1), weights=problem.weights) * n / max(n - 1, 1) + 1e-100
+    own_noise /= 1 + variances.sum(1) - variances[:, list(grams).index("offset")]
+    scales = priors.freedom * np.where(rescaled, own_noise[:, None], np.exp(priors.log_noises)[:, None])
+
+    def posterior(squares: Floats, log_roots: Floats, rows: Floats | int) -> Floats:
+        """The last two axes are settings and hypotheses."""
+        logs = log_roots + (priors.freedom * np.log(scales) - (rows + priors.freedom) * np.log(squares + scales)) / 2
+        logs = log_prior + np.exp(priors.temper @ [1, log_count]) * logs
+        return softmax(logs.reshape(*logs.shape[:-2], -1), axis=-1).reshape(logs.shape)
+
+    errors, lost_squares, lost_roots, sizes = _without_folds(roots, solved, problem.folds)
+    without = posterior(
+        np.maximum(squares - lost_squares, 0), (log_roots - lost_roots)[..., None], n - sizes[:, None, None]
+    )
+    weights = posterior(squares, log_roots[:, None], n)
+    duals = np.einsum("st,snk->tnk", variances, np.einsum("sh,snhk->snk", weights, solved))
+    return Posterior(
+        weights=weights,
+        variances=variances,
+        duals=duals * growth[:, None],
+        errors=np.einsum("nsh,snhk->nk", without, errors),
+        candidate_errors=errors.transpose(0, 2, 1, 3),
+    )
+
+
+def _without_folds(roots: Floats, solved: Floats, folds: Longs | None) -> tuple[Floats, ...]:
+    """Each row's errors once its fold is left out, and what the likelihood loses with that fold.
+
+    The losses are of the squared length (n x settings x hypotheses), of the log determinant of the
+    root (n x settings), and of rows.
+    """
+    settings, n = solved.shape[:2]
+    if folds is None:
+        precisions = np.einsum("sij,sij->sj", roots, roots)
+        errors = solved / precisions[:, :, None, None]
+        return errors, (errors * solved).sum(3).transpose(1, 0, 2), np.log(precisions.T) / 2, np.ones(n)
+    errors, squares, logs = np.empty_like(solved), np.empty((n, settings, solved.shape[2])), np.empty((n, settings))
+    for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+        part, own = roots[:, :, rows], solved[:, rows]
+        inverse = cholesky(part.transpose(0, 2, 1) @ part, invert=True)
+        errors[:, rows] = (inverse.transpose(0, 2, 1) @ (inverse @ own.reshape(settings, len(rows), -1))).reshape(own.shape)
+        squares[rows] = (errors[:, rows] * own).sum((1, 3))
+        logs[rows] = -np.log(inverse.diagonal(axis1=1, axis2=2)).sum(1)
+    return errors, squares, logs, np.bincount(folds)[folds]
