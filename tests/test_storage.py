@@ -100,7 +100,7 @@ def test_parameters_survive(tmp_path, rng):
 )
 def test_files_do_not_grow_with_the_rows(estimator, tmp_path, rng, monkeypatch):
     # Trees grow with the rows up to this cap, which is lowered to keep the test quick.
-    monkeypatch.setattr("vineshift.regression.summary._MOST_ROWS", 2000)
+    monkeypatch.setattr("vineshift.supervised.sample._MOST_ROWS", 2000)
     sizes = []
     for n in (30_000, 120_000):
         X = rng.normal(size=(n, 3)).cumsum(1)

@@ -24,7 +24,7 @@ _HARM = 1.0, 0.7  # its extra weight without labels, and with them
 _DECAY = 1e-4
 _ABSENT = -1e4
 # How often each number of labels is drawn, and how many cases a step.
-_COUNTS = {1: (0.2, 32), 2: (0.2, 32), 3: (0.3, 32), 5: (0.6, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4)}
+_COUNTS = {1: (0.2, 32), 2: (0.2, 32), 3: (0.3, 32), 5: (0.6, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4), 320: (0.15, 2)}
 
 
 def _descend(groups: list[dict], loss: Callable[[], Tensor], steps: int) -> None:

@@ -95,7 +95,7 @@ def simulate(seed: int, classes: bool) -> Shift:
 def label_sets(shift: Shift, seed: int) -> Iterator[np.ndarray]:
     """Rows to label: a few, some and many. Mostly at random, but also in a run, or from one end."""
     rng, n = np.random.default_rng([seed, 2]), len(shift.y_target)
-    counts = rng.choice([1, 2, 3, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 160, 999, 999])
+    counts = rng.choice([1, 2, 3, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 80, 160, 160, 160, 320, *[n + 1] * 4])
     for count in (count for count in counts if count <= n):
         key, way = rng.random(n), rng.random()
         if way < 0.04:

@@ -111,8 +111,9 @@ class Encoder(Function, tag="encoder"):
 
 
 def _shrunk_means(codes: Longs, y: Floats, weights: Floats, folds: Longs, size: int) -> Floats:
-    """Empirical Bayes means of a centred `y` by level: without each fold, and then with all."""
+    """Empirical Bayes means of `y`, centred and scaled, by level: without each fold, and then with all."""
     y = y - weights @ y / weights.sum()
+    y /= np.abs(y).max() or 1
     count = folds.max() + 1
     sums, masses = (
         np.bincount(folds * size + codes, values, (count + 1) * size).reshape(-1, size)
@@ -121,7 +122,7 @@ def _shrunk_means(codes: Longs, y: Floats, weights: Floats, folds: Longs, size: 
     total, mass = sums.sum(0), masses.sum(0)
     variance, levels = weights @ y**2 / weights.sum(), np.count_nonzero(mass)
     between = (total**2 / (mass + 1e-12)).sum() - (levels - 1) * variance
-    prior_rows = np.clip(variance * weights.sum() / max(between, 1e-300), 1, 100)
+    prior_rows = np.clip(variance * weights.sum() / max(between, 1e-100), 1, 100)
     return (total - sums) / (mass - masses + prior_rows)
 
 

@@ -49,7 +49,6 @@ class Posterior(NamedTuple):
     variances: Floats  # settings x terms
     duals: Floats  # terms x n x k: a term's slopes are its features' transpose times these
     errors: Floats  # held out, n x k
-    candidate_errors: Floats  # likewise, settings x hypotheses x n x k
 
 
 def weigh(problem: Problem, priors: Priors) -> Posterior:
@@ -98,7 +97,6 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
         variances=variances,
         duals=duals * growth[:, None],
         errors=np.einsum("nsh,snhk->nk", without, errors),
-        candidate_errors=errors.transpose(0, 2, 1, 3),
     )
 
 

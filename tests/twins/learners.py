@@ -1,12 +1,12 @@
-"""Naive versions of the regression kernels."""
+"""Naive versions of the learners' kernels."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 
-def matern(points, centres, trend=None):
+def matern(points, centres, trend=0, constant=0):
     r = cdist(points, centres)
-    return (1 + r) * np.exp(-r) + (0 if trend is None else trend * points @ centres.T + 1)
+    return (1 + r) * np.exp(-r) + trend * points @ centres.T + constant
 
 
 def broken_lines(X, knots, values, slopes):
@@ -24,9 +24,9 @@ def leaves(tree, X):
     return at
 
 
-def sum_trees(nodes, shapes, X):
-    trees = np.split(nodes, np.cumsum(shapes[:-1, 0]))
-    return sum(tree.view(np.float32)[leaves(tree, X), 3].astype(float) for tree in trees)
+def sum_trees(nodes, values, shapes, X):
+    trees, own = (np.split(part, np.cumsum(shapes[:-1, 0])) for part in (nodes, values))
+    return sum(v[leaves(tree, X)].astype(float) for tree, v in zip(trees, own, strict=True))
 
 
 def refitted_without(covariance, y, folds):

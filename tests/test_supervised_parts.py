@@ -1,0 +1,199 @@
+"""The pipeline's kernels, learners and rules, against naive versions and identities."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import softmax
+
+from vineshift import _learners
+from vineshift._numerics import algebra
+from vineshift._numerics.ridge import Ridge
+from vineshift._rows.folds import dependent_folds
+from vineshift.adaptation.margin_map import MarginMap
+from vineshift.supervised.learners import process
+from vineshift.supervised.learners.boosting import fit_boosting
+from vineshift.supervised.learners.task import Task
+from vineshift.supervised.preprocessing import Imputer, Standardiser
+from vineshift.supervised.priors import priors_for
+from vineshift.supervised.weighting import Problem, weigh
+
+from .twins import learners as twin
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def task(Z, y, weights=None):
+    weights = np.ones(len(y)) if weights is None else weights
+    folds = np.arange(len(y)) % 4
+    return Task(Z=Z, Y=y[:, None], weights=weights, folds=folds, grouped=False, classes=False, seed=0)
+
+
+@given(seeds, st.integers(1, 70), st.integers(1, 70), st.sampled_from([0, 0.3]))
+def test_matern_matches_its_twin(seed, n, m, trend):
+    points, centres = np.split(np.random.default_rng(seed).normal(size=(n + m, 3)), [n])
+    expected = twin.matern(points, centres, trend, 2)
+    np.testing.assert_allclose(algebra.matern(points, centres, trend, 2), expected, atol=1e-12)
+
+
+@given(seeds, st.integers(2, 9))
+def test_a_margin_map_through_points_is_their_broken_line(seed, k):
+    rng = np.random.default_rng(seed)
+    X, (knots, values) = 2 * rng.normal(size=(40, 3)), np.sort(rng.normal(size=(2, 3, k)))
+    X[0, 0], X[1] = np.nan, knots[:, -1]
+    arguments = X, knots, values, rng.random(3)
+    np.testing.assert_allclose(MarginMap.through(*arguments[1:])(X), twin.broken_lines(*arguments), atol=1e-9)
+
+
+@given(seeds, st.integers(1, 40))
+def test_triangles_match_numpy(seed, n):
+    A = np.random.default_rng(seed).normal(size=(2, n, n + 3))
+    matrices, rows = A @ A.transpose(0, 2, 1), A[0].T.copy()
+    lower = np.linalg.cholesky(matrices)
+    np.testing.assert_allclose(algebra.cholesky(matrices), lower, atol=1e-9)
+    np.testing.assert_allclose(algebra.cholesky(matrices, True), np.linalg.inv(lower), atol=1e-7)
+    _learners.apply_triangle(lower[0], rows)
+    np.testing.assert_allclose(rows, A[0].T @ lower[0].T, atol=1e-9)
+
+
+def test_an_indefinite_matrix_is_refused():
+    with pytest.raises(ValueError, match="too extreme"):
+        algebra.cholesky(np.array([[1.0, 2], [2, 1]]))
+
+
+@given(seeds, st.integers(1, 300), st.integers(0, 6), st.sampled_from([0, 1, 3]))
+def test_each_leaf_holds_a_damped_newton_step(seed, n, depth, classes):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 32)).round(1).astype(np.float32)
+    y, weights = X[:, 0] + rng.normal(size=n), rng.uniform(1, 2, n).astype("f4")
+    Y = np.eye(3)[np.digitize(y, [0, 1])].T[:classes] if classes else y[None]
+    in_bag, fitted = rng.random((1, n)) < 0.8, np.zeros((1, len(Y), n), "f4")
+    nodes, _, shapes = _learners.grow_trees(
+        X, np.ascontiguousarray(Y, "f4"), weights, in_bag.view(np.uint8), fitted, 1,
+        logistic=classes > 0, max_depth=depth, min_weight=0.5, groups_tried=2, row_share=1,
+        rate=0.5, ridge=2, seed=seed, n_threads=1,
+    )  # fmt: skip
+    leaves, counted = twin.leaves(nodes[0, 0, : shapes[0, 0, 0]], X), weights * in_bag[0]
+    start = {0: 0, 1: 1 / 2, 3: 1 / 3}[classes]
+    totals = np.bincount(leaves, counted)[leaves] * (start * (1 - start) if classes else 1)
+    sums = np.array([np.bincount(leaves, counted * (own - start))[leaves] for own in Y])
+    np.testing.assert_allclose(fitted[0], 0.5 * sums / (totals + 2), atol=1e-4)
+
+
+def test_boosting_finds_an_interaction_and_reports_honest_errors(rng):
+    X = rng.normal(size=(3000, 5))
+    y = 2 * ((X[:, 0] > 0) ^ (X[:, 1] > 0.5)) - 1 + 0.3 * rng.normal(size=3000)
+    function, held_out = fit_boosting(task(X[:1500], y[:1500]), np.ones(5))
+    trees = function.steps[0]
+    inputs = X[1500:, trees.columns].astype(np.float32)
+    expected = twin.sum_trees(trees.nodes, trees.values, trees.shapes, inputs)
+    np.testing.assert_allclose(trees(X[1500:]), expected, atol=1e-6)
+    fresh = np.mean((function(X[1500:])[:, 0] - y[1500:]) ** 2)
+    assert fresh < 0.2
+    assert 0.85 * fresh < np.mean((held_out[:, 0] - y[:1500]) ** 2) < 1.5 * fresh
+
+
+@pytest.mark.parametrize(("word", "value"), [(0, 16), (0, -1), (1, 10**6), (1, -1)])
+def test_trees_that_point_outside_are_refused(rng, word, value):
+    X = rng.normal(size=(100, 2))
+    trees = fit_boosting(task(X, X[:, 0]), np.ones(2)).function.steps[0]
+    trees.check()
+    trees.nodes[0, word] = value
+    with pytest.raises(ValueError, match="trees"):
+        trees.check()
+
+
+@pytest.mark.parametrize("d", [4, 60])
+@pytest.mark.parametrize("folds", [None, np.arange(30) % 3])
+def test_ridge_errors_are_those_of_refitting(rng, d, folds):
+    Z, weights = rng.normal(size=(30, d)), rng.uniform(0.5, 2, 30)
+    y = Z[:, :4].sum(1) + rng.normal(size=30)
+    line = Ridge(Z, weights).fit(y[:, None], folds)
+    covariance = Z @ Z.T + 1e6 + np.diag(line.penalty / weights)
+    expected = twin.refitted_without(covariance, y, np.arange(30) if folds is None else folds)
+    np.testing.assert_allclose(line.held_out[:, 0], expected, atol=2e-3)
+
+
+def test_process_learns_which_columns_matter(rng):
+    Z, at = rng.normal(size=(2, 120, 5))
+    fit, basis = process.fit_process(task(Z, np.sin(2 * Z[:, 3]) + 0.1 * rng.normal(size=120)))
+    assert basis.kernel.inverse_lengths[3] > 5 * np.delete(basis.kernel.inverse_lengths, 3).max()
+    assert np.median(np.abs(fit.function(at)[:, 0] - np.sin(2 * at[:, 3]))) < 0.05
+
+
+def test_basis_features_give_the_kernel_at_the_basis_points(rng):
+    centres, scales, slopes = rng.normal(size=(20, 3)), np.array([1, 2, 0.5]), rng.normal(size=(20, 2))
+    basis = process.Basis(process.Kernel(scales, 0.3), centres)
+    features = basis.features(centres / scales)
+    np.testing.assert_allclose(features @ features.T, twin.matern(centres, centres, 0.3, 1), atol=1e-5)
+    at = rng.normal(size=(5, 3))
+    np.testing.assert_allclose(basis.function(slopes, np.ones(2))(at), basis.features(at) @ slopes + 1)
+
+
+def problem(rng, n, folds):
+    priors, points = priors_for(False), rng.normal(size=(n, 2))
+    grams = {name: twin.matern(k * points, k * points) for k, name in enumerate(priors.log_variances)}
+    return priors._replace(temper=np.zeros(2)), Problem(
+        names=["source", "trees"], log_priors=np.array([0, -1.0]), residuals=rng.normal(size=(2, n, 1)),
+        grams=grams, noise_sizes=np.ones(n), weights=rng.uniform(0.5, 2, n), signal=1, atypical=0, folds=folds,
+    )  # fmt: skip
+
+
+def test_untempered_weights_are_the_posterior_of_multivariate_t_residuals(rng):
+    priors, case = problem(rng, 20, None)
+    posterior, logs = weigh(case, priors), []
+    for sizes, noise in zip(posterior.variances, np.exp(priors.log_noises), strict=True):
+        shape = np.tensordot(sizes, list(case.grams.values()), 1) + np.diag(1 / case.weights + sizes.sum() / 1e6)
+        logs.append(stats.multivariate_t(shape=noise * shape, df=priors.freedom).logpdf(case.residuals[:, :, 0]))
+    logs = logs + priors.setting_log_weights[0][:, None] + priors.carry_over * case.log_priors
+    logs += [priors.labelled_log_weights[name][0] for name in case.names]
+    np.testing.assert_allclose(posterior.weights, softmax(logs), atol=1e-8)
+
+
+@pytest.mark.parametrize("folds", [None, np.arange(12) // 4])
+def test_held_out_errors_leave_their_rows_out_of_the_weights_too(rng, folds):
+    priors, case = problem(rng, 12, folds)
+    priors = priors._replace(labelled_log_weights=dict.fromkeys(case.names, np.zeros(2)))
+    errors, folds = weigh(case, priors).errors, np.arange(12) if folds is None else folds
+    for fold in np.unique(folds):
+        out, rest = folds == fold, folds != fold
+        part = replace(
+            case, residuals=case.residuals[:, rest], noise_sizes=case.noise_sizes[rest], folds=None,
+            grams={name: gram[rest][:, rest] for name, gram in case.grams.items()}, weights=case.weights[rest],
+        )  # fmt: skip
+        found = weigh(part, priors)
+        change = (np.array(list(case.grams.values()))[:, out][:, :, rest] @ found.duals).sum(0)
+        expected = np.tensordot(found.weights.sum(0), case.residuals[:, out], 1) - change
+        np.testing.assert_allclose(errors[out], expected, atol=1e-6)
+
+
+def test_stacking_weights_follow_precision(rng):
+    errors = rng.normal(size=(20000, 2)) * [1, 2]
+    errors = np.c_[errors, 3 * errors[:, 0]]
+    shares = algebra.stacking_weights(errors, np.ones(20000), 1e-6)
+    np.testing.assert_allclose(shares, [0.8, 0.2, 0], atol=0.02)
+
+
+def test_only_skewed_columns_take_a_logarithm(rng):
+    X = np.c_[rng.normal(size=500), rng.lognormal(size=500)]
+    scale = Standardiser.fit(X).with_logarithms(X)
+    assert scale.logged.tolist() == [1]
+    assert np.abs(stats.skew(scale(X))).max() < 0.4
+
+
+def test_gaps_are_filled_with_their_conditional_mean(rng):
+    Z = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 2000)
+    filled = Imputer.fit(Z)(np.array([[1.5, np.nan], [np.nan, np.nan], [1, 2]]))
+    np.testing.assert_allclose(filled, [[1.5, 1.2], [0, 0], [1, 2]], atol=0.06)
+
+
+def test_only_dependent_rows_are_held_out_in_blocks(rng):
+    X, errors = rng.normal(size=(60, 3)), rng.normal(size=(60, 1))
+    assert dependent_folds(None, X, errors).kind == "rows"
+    assert dependent_folds(None, X.cumsum(0), errors).kind == "blocks"
+    assert dependent_folds(None, X, errors.cumsum(0)).kind == "blocks"
+    assert dependent_folds(None, X[np.argsort(X[:, 0])], errors).kind == "rows"
+    assert dependent_folds(np.arange(60) % 4, X, errors).kind == "groups"
