@@ -192,8 +192,8 @@ def test_gaps_are_filled_with_their_conditional_mean(rng):
 
 def test_only_dependent_rows_are_held_out_in_blocks(rng):
     X, errors = rng.normal(size=(60, 3)), rng.normal(size=(60, 1))
-    assert dependent_folds(None, X, errors).kind == "rows"
-    assert dependent_folds(None, X.cumsum(0), errors).kind == "blocks"
-    assert dependent_folds(None, X, errors.cumsum(0)).kind == "blocks"
-    assert dependent_folds(None, X[np.argsort(X[:, 0])], errors).kind == "rows"
-    assert dependent_folds(np.arange(60) % 4, X, errors).kind == "groups"
+    assert dependent_folds(None, X, errors[:, 0], errors).kind == "rows"
+    assert dependent_folds(None, X.cumsum(0), errors[:, 0], errors).kind == "blocks"
+    assert dependent_folds(None, X, errors[:, 0], errors.cumsum(0)).kind == "blocks"
+    assert dependent_folds(None, X[np.argsort(X[:, 0])], errors[:, 0], errors).kind == "rows"
+    assert dependent_folds(np.arange(60) % 4, X, errors[:, 0], errors).kind == "groups"

@@ -59,6 +59,7 @@ def main() -> None:
     _print(pd.DataFrame(results, columns=["labels", "held back", "weight", "ratio"]))
     if options.without is None:
         _check_twin(twin, priors, cases)
+        priors = priors._replace(log_optimism={} if classes else descent.fit_log_optimism(cases, priors))
         rounded = json.loads(json.dumps(priors._asdict(), default=np.ndarray.tolist), parse_float=lambda x: round(float(x), 3))
         _write(json.loads(_TABLE.read_text()) | {options.kind: rounded})
 

@@ -22,7 +22,7 @@ from vineshift.supervised.weighting import RESCALED, Problem
 from .shifts import Shift, label_sets, simulate
 
 _TEST_ROWS = 128
-_INVENTED_WEIGHT = 0.4  # of a shift that was made up rather than found
+_INVENTED_WEIGHT = 0.5  # of a shift that was made up rather than found
 
 
 class Unlabelled(NamedTuple):
@@ -44,6 +44,7 @@ class WithLabels(NamedTuple):
     truth: np.ndarray  # likewise
     noise: float
     floor: float
+    serial: float
 
 
 class Case:
@@ -61,7 +62,7 @@ class Case:
         self.prior = Average.without_labels(self.target, priors)
         self.inputs = self.target.to_inputs(self.target.encoder(X_test))
         self.truth = self._responses(shift.y_test) / source.noise
-        invented = "response" in shift.kind or shift.kind.startswith("random sensors")
+        invented = "made up" in shift.table or "response" in shift.kind or shift.kind.startswith("random sensors")
         self.weight = _INVENTED_WEIGHT if invented else 1.0
         self.floor = 0.003 / source.noise**2 if shift.classes else 0.0
 
@@ -92,7 +93,7 @@ class Case:
         return WithLabels(
             table=self.shift.table, weight=self.weight, problem=problem, cross_grams=cross,
             noise_sizes=correction.noise_size(inputs)[:, 0], errors=truth - np.array(predictions) / noise,
-            truth=truth, noise=noise, floor=self.floor,
+            truth=truth, noise=noise, floor=self.floor, serial=self.target.evidence["serial"],
         )  # fmt: skip
 
 

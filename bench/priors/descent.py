@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
+from sklearn.linear_model import QuantileRegressor
 from torch import Tensor
 
 from vineshift.supervised import weighting
@@ -24,7 +25,7 @@ _HARM = 1.0, 0.7  # its extra weight without labels, and with them
 _DECAY = 1e-4
 _ABSENT = -1e4
 # How often each number of labels is drawn, and how many cases a step.
-_COUNTS = {1: (0.2, 32), 2: (0.2, 32), 3: (0.3, 32), 5: (0.6, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4), 320: (0.15, 2)}
+_COUNTS = {1: (0.3, 32), 2: (0.3, 32), 3: (0.4, 32), 5: (1, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4), 320: (0.15, 2)}
 
 
 def _descend(groups: list[dict], loss: Callable[[], Tensor], steps: int) -> None:
@@ -73,17 +74,33 @@ def fit_unlabelled(cases: list[Unlabelled], without: Collection[str]) -> dict[st
 
 
 def fit_log_error(cases: list[Unlabelled], priors: Priors) -> dict[str, float]:
-    """The median regression of the log of how much larger errors were than the source expected."""
-    from sklearn.linear_model import QuantileRegressor
-
+    """Of how much larger errors were than the source expected."""
     logs = []
     for case in cases:
         chances = np.exp(weighting.log_priors(list(case.errors), case.evidence, priors))
         errors = np.average(list(case.errors.values()), axis=0, weights=chances)[:, 0]
         logs.append(np.log(np.mean(np.abs(errors) / case.spreads)))
-    evidence = np.array([list(case.evidence.values()) for case in cases])
-    line = QuantileRegressor(alpha=1e-3, fit_intercept=False).fit(evidence, logs, [c.weight for c in cases])
-    return dict(zip(cases[0].evidence, line.coef_.tolist(), strict=True))
+    return _quantile_line([case.evidence for case in cases], logs, cases)
+
+
+def fit_log_optimism(cases: list[WithLabels], priors: Priors) -> dict[str, float]:
+    """Of how much larger errors on the test rows were than held-out ones."""
+    cases, logs = [c for c in cases if 5 <= len(c.problem.weights) <= 160 and not c.problem.atypical], []
+    for case in cases:
+        found, growth = weighting.weigh(case.problem, priors), 1 + priors.modulation * (case.noise_sizes - 1)
+        change = growth[:, None] * (np.array(list(case.cross_grams.values())) @ found.duals).sum(0)
+        errors = np.abs(np.tensordot(found.weights.sum(0), case.errors, 1) - change)[:, 0]
+        held_out = np.average(np.abs(found.errors[:, 0]) / case.problem.noise_sizes, weights=case.problem.weights)
+        logs.append(np.log(np.mean(errors / case.noise_sizes) / (held_out + 1e-12)))
+    pieces = [{"constant": 1, "serial": c.serial, "few": len(c.problem.weights) ** -0.5} for c in cases]
+    return _quantile_line(pieces, logs, cases)
+
+
+def _quantile_line(pieces: list[dict[str, float]], logs: list[float], cases: list) -> dict[str, float]:
+    """A little above the median, since too narrow an interval costs more than too wide a one."""
+    line = QuantileRegressor(quantile=0.6, alpha=5e-4, fit_intercept=False)
+    line.fit([list(row.values()) for row in pieces], logs, [case.weight for case in cases])
+    return dict(zip(pieces[0], line.coef_.tolist(), strict=True))
 
 
 class Twin:
@@ -100,20 +117,20 @@ class Twin:
         self.tables = {
             "log_variances": variances,
             "signal_powers": 2 * torch.rand(_SETTINGS) - 1,
-            "noise_powers": 1.5 * torch.rand(_SETTINGS),
+            "noise_powers": 2 * torch.rand(_SETTINGS) - 1,
             "log_noises": torch.zeros(_SETTINGS),
             "setting_log_weights": torch.zeros(2, _SETTINGS) - torch.tensor([[0], [3]]),
             "labelled_log_weights": torch.zeros(len(self.names), 2),
         }
-        starts = {"carry_over": 0.5, "temper": [-0.5, -0.3], "freedom": 1.2, "modulation": 0, "selection": 1.5, "dependence": -2, "atypical_penalty": 3}
+        starts = {"carry_over": 0.5, "temper": [-0.5, -0.3], "freedom": 1.2, "modulation": 0, "selection": 1.5, "atypical_penalty": 3}
         self.numbers = {name: _stacked(value) for name, value in starts.items()}
         for group in (self.tables, self.numbers):
             group.update({name: value.double().requires_grad_() for name, value in group.items()})
 
     def values(self) -> dict[str, Tensor]:
         raw = self.tables | self.numbers
-        positive = {name: raw[name].exp() for name in ("freedom", "selection", "dependence")}
-        return raw | positive | {"modulation": raw["modulation"].sigmoid(), "signal_powers": 2 * raw["signal_powers"].sigmoid()}
+        positive = {name: raw[name].exp() for name in ("freedom", "selection")}
+        return raw | positive | {"modulation": raw["modulation"].sigmoid(), **{name: 2 * raw[name].sigmoid() for name in ("signal_powers", "noise_powers")}}
 
     def fitted(self) -> dict[str, object]:
         """As `Priors` names them."""
@@ -167,20 +184,20 @@ class Twin:
         growth = 1 + p["modulation"] * (sizes - 1)
         covariances = torch.einsum("cst,ctij->csij", variances, _stacked([[q.grams[t] for t in self.terms] for q in problems]))
         bias = p["selection"] * atypical[:, None, None] * _stacked([q.grams["offset"] + q.grams["gain"] for q in problems])
-        bias = bias + p["dependence"] * _stacked([q.together + np.zeros((n, n)) for q in problems])
+        bias = bias + _stacked([q.shared_noise + np.zeros((n, n)) for q in problems])
         noise = sizes[:, None] ** p["noise_powers"][:, None] / weights[:, None] + variances.sum(2, keepdim=True) / weighting.LARGEST_VARIANCE
         roots = torch.linalg.cholesky(covariances * (growth[:, :, None] * growth[:, None])[:, None] + bias[:, None] + torch.diag_embed(noise))
         flat = residuals.permute(0, 2, 1, 3).reshape(cases, 1, n, -1)
         solved = torch.cholesky_solve(flat, roots)
         squares = (solved * flat).reshape(cases, -1, n, count, k).sum((2, 4))
 
-        at, rescaled = _stacked([1, np.log(n / weighting.REFERENCE_LABELS)]), torch.tensor([name == weighting.RESCALED for name in self.names])
+        at, rescaled = _stacked([1, np.log(n / weighting.REFERENCE_LABELS)]), torch.tensor([name in weighting.OWN_UNITS for name in self.names])
         prior = p["labelled_log_weights"] @ at + p["carry_over"] * log_priors.clip(*weighting.CARRIED_RANGE)
         prior = prior - rescaled * p["atypical_penalty"] * atypical[:, None]
         prior = prior + _stacked([[0 if name in q.names else _ABSENT for name in self.names] for q in problems])
-        own = _stacked([np.average((q.residuals[-1] ** 2).sum(1), weights=q.weights) * n / max(n - 1, 1) + 1e-100 for q in problems])
-        own = own[:, None] / (1 + variances[:, :, 1:].sum(2))
-        scales = p["freedom"] * torch.where(rescaled, own[..., None], p["log_noises"].exp()[:, None])
+        own = torch.einsum("chnk,cn->ch", residuals**2, weights / weights.sum(1, keepdim=True)) + 1e-100
+        own = own[:, None] / (1 + variances[:, :, 1:].sum(2, keepdim=True))
+        scales = p["freedom"] * torch.where(rescaled & (k == 1), own, p["log_noises"].exp()[:, None])
         logs = (p["freedom"] * scales.log() - (n + p["freedom"]) * (squares + scales).log()) / 2
         logs = logs - roots.diagonal(dim1=2, dim2=3).log().sum(2)[..., None]
         logs = prior[:, None] + p["setting_log_weights"][rescaled.long()].T + (p["temper"] @ at).exp() * logs

@@ -69,6 +69,7 @@ TABLES = (
 )
 # How often each way of parting the rows is drawn, where the table allows it.
 _SPLITS = {"domain": 6, "period": 3, "hidden": 3, "selection": 1.5, "random": 2}
+_MADE_UP = 0.2  # the share of tables that are drawn from a formula
 _MOST_COLUMNS = 160
 _FEWEST_ROWS = 100
 
@@ -95,7 +96,7 @@ def simulate(seed: int, classes: bool) -> Shift:
 def label_sets(shift: Shift, seed: int) -> Iterator[np.ndarray]:
     """Rows to label: a few, some and many. Mostly at random, but also in a run, or from one end."""
     rng, n = np.random.default_rng([seed, 2]), len(shift.y_target)
-    counts = rng.choice([1, 2, 3, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 80, 160, 160, 160, 320, *[n + 1] * 4])
+    counts = rng.choice([1, 2, 3, 5, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 80, 160, 160, 160, 320, *[n + 1] * 4])
     for count in (count for count in counts if count <= n):
         key, way = rng.random(n), rng.random()
         if way < 0.04:
@@ -113,16 +114,40 @@ def _read(table: Table) -> pd.DataFrame:
     return frame.dropna(subset=table.response).reset_index(drop=True)
 
 
+def _made_up(rng: np.random.Generator, classes: bool) -> pd.DataFrame:
+    """Inputs from independent to tightly related, with a response or classes that are known."""
+    n, d, shared = 6000, rng.integers(3, 13), rng.choice([0, 0.3, 0.7, 0.9])
+    loadings = rng.normal(size=(rng.integers(1, 4), d))
+    factors = rng.normal(size=(n, len(loadings))) @ (loadings / np.linalg.norm(loadings, axis=0))
+    X = np.sqrt(shared) * factors + np.sqrt(1 - shared) * rng.normal(size=(n, d))
+    if classes:
+        y = rng.integers(count := rng.integers(2, 6), size=n)
+        X += (rng.normal(size=(count, d)) * rng.uniform(1, 3.5) / np.sqrt(d))[y]
+    else:
+        y = _relation(X, rng) + np.exp(rng.uniform(-2.5, 0.3)) * rng.standard_t(rng.choice([4, 50]), n)
+    return pd.DataFrame(np.where(rng.random(d) < 0.15, np.exp(X / 2), X)).add_prefix("x").assign(y=y)
+
+
+def _relation(Z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    a, b, c = Z[:, rng.integers(Z.shape[1], size=3)].T
+    line = a + Z @ (rng.normal(size=Z.shape[1]) * (rng.random(Z.shape[1]) < 3 / Z.shape[1]))
+    y = line + rng.choice([0, 1]) * np.sin(rng.uniform(1, 3) * b) + rng.choice([0, 0, 0.7]) * a * c
+    return y / (y.std() or 1)
+
+
 def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     # Half of the tasks with classes cut a number into them.
     natural = classes and rng.random() < 0.55
     tables = [table for table in TABLES if table.classes == natural]
     table = tables[rng.integers(len(tables))]
-    X = _read(table)
+    made_up = rng.random() < _MADE_UP
+    table = Table(f"made up {rng.integers(8)}", "y", classes=natural) if made_up else table
+    X = _made_up(rng, natural) if made_up else _read(table)
     y, X = X[table.response].to_numpy(), X.drop(columns=table.response)
     domains = table.domains.split()
     allowed = {"domain": bool(domains), "period": table.in_time}
-    odds = np.array([weight * allowed.get(name, True) for name, weight in _SPLITS.items()])
+    odds = np.array([weight if allowed.get(name, True) else 0 for name, weight in _SPLITS.items()], float)
+    odds[-1] *= 3 if made_up else 1
     kind = str(rng.choice(list(_SPLITS), p=odds / odds.sum()))
     in_source, in_target, X = _part(X, kind, domains, rng)
     if X.shape[1] > _MOST_COLUMNS:
@@ -151,7 +176,7 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
         return None
     if rng.random() < (0.6 if kind.startswith("random") else 0.06):
         new, kind = _distorted(new, rng), kind + " sensors"
-    if not classes and rng.random() < 0.12:
+    if not classes and rng.random() < (0.45 if made_up else 0.12):
         y_new, kind = _other_response(y_new.astype(float), new, rng), kind + " response"
     m = len(target)
     return Shift(table.name, kind, classes, old, y[source], new[:m], y_new[:m], new[m:], y_new[m:])
@@ -199,7 +224,7 @@ def _distorted(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 
 def _other_response(y: np.ndarray, X: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
     """The response with an offset, a gain, other units, or another relation altogether."""
-    way, z = rng.integers(5), (y - y.mean()) / y.std()
+    way, z = rng.integers(6), (y - y.mean()) / y.std()
     if way == 0:
         return y + y.std() * rng.normal() * rng.choice([0.5, 2, 10])
     if way == 1:
@@ -207,6 +232,5 @@ def _other_response(y: np.ndarray, X: pd.DataFrame, rng: np.random.Generator) ->
     if way == 2:
         return y * np.exp(rng.normal(0, 3)) + y.std() * rng.normal()
     numbers = X.select_dtypes("number").rank(pct=True).fillna(0.5).to_numpy() - 0.5
-    a, b, c = numbers[:, rng.integers(numbers.shape[1], size=3)].T
-    other = 3 * a + np.sin(rng.uniform(2, 8) * b) + 6 * a * c + 0.3 * rng.normal(size=len(y))
-    return y.mean() + y.std() * (other if way == 3 else z + other / 3)
+    other = _relation(3.5 * numbers, rng) + rng.choice([0.1, 0.4]) * rng.normal(size=len(y))
+    return y.mean() + y.std() * (z + other / 3 if way == 3 else other * np.exp(rng.normal()))

@@ -8,6 +8,7 @@ from .._runtime.types import Floats, Longs
 from .serial import has_memory, is_sort_key
 
 _BLOCKS = 5
+_RUNS = 20
 _MOST_GROUPS = 20
 _MOST_ROWS = 2000  # that are searched for dependence
 _LEAST_CORRELATION = 0.2
@@ -16,7 +17,7 @@ _LEAST_CORRELATION = 0.2
 class Folds(NamedTuple):
     kind: str = "rows"
     of_row: Longs | None = None
-    groups: Longs | None = None  # of rows that are not independent of each other
+    groups: Longs | None = None  # the same groups, or runs of rows shorter than the blocks
 
 
 def make_folds(n_rows: int, count: int, groups: Longs | None = None, run: int = 1) -> Longs:
@@ -26,7 +27,7 @@ def make_folds(n_rows: int, count: int, groups: Longs | None = None, run: int = 
     return np.arange(n_rows) // max(1, min(run, -(-n_rows // count))) % count
 
 
-def dependent_folds(groups: Longs | None, X: Floats, errors: Floats) -> Folds:
+def dependent_folds(groups: Longs | None, X: Floats, y: Floats, errors: Floats) -> Folds:
     """For labelled rows in their recorded order, with the errors of a model that never saw them.
 
     Without groups, rows go in blocks if neighbours resemble each other in their inputs or errors,
@@ -35,17 +36,28 @@ def dependent_folds(groups: Longs | None, X: Floats, errors: Floats) -> Folds:
     n = len(errors)
     if groups is not None:
         return Folds("groups", make_folds(n, _MOST_GROUPS, groups), groups)
-    X, errors = X[:_MOST_ROWS], errors[:_MOST_ROWS]
-    if n < 2 * _BLOCKS or max(map(_lag_one, (X, errors))) < max(3 / np.sqrt(n), _LEAST_CORRELATION):
+    X, y, errors = X[:_MOST_ROWS], y[:_MOST_ROWS], errors[:_MOST_ROWS]
+    if max(map(lag_one, (X, errors))) < max(3 / np.sqrt(n), _LEAST_CORRELATION):
         return Folds()
-    if any(map(is_sort_key, X.T)) and not has_memory([x[x == x] for x in np.c_[errors, X].T[:16]]):
+    if any(map(is_sort_key, [*X.T, y])) and not has_memory([x[x == x] for x in X.T[:16]]):
         return Folds()
-    return Folds("blocks", np.arange(n) * _BLOCKS // n, np.arange(n) * _BLOCKS // n)
+    return Folds("blocks", np.arange(n) * _BLOCKS // n, np.arange(n) * _RUNS // n)
 
 
-def _lag_one(columns: Floats) -> float:
+def lag_one(columns: Floats) -> float:
     """The correlation of each row's coarse ranks with the next row's, over all columns."""
+    if len(columns) < 2 * _BLOCKS:
+        return 0.0
     cuts = np.sort(columns, axis=0)[len(columns) // 8 :: len(columns) // 4]
     ranks = (columns[:, None] > cuts).sum(1)
     ranks = ranks - ranks.mean(0)
     return float(np.sum(ranks[1:] * ranks[:-1]) / (np.sum(ranks**2) + 1e-12))
+
+
+def variance_shares(groups: Longs, values: Floats) -> tuple[float, float]:
+    """The variance between groups and within them, by the analysis of variance."""
+    codes, counts = np.unique(groups, return_inverse=True, return_counts=True)[1:]
+    means = np.array([np.bincount(codes, column) for column in values.T]).T / counts[:, None]
+    within = float(((values - means[codes]) ** 2).sum()) / max(len(values) - len(counts), 1)
+    apart = float(counts @ ((means - values.mean(0)) ** 2).sum(1)) / max(len(counts) - 1, 1)
+    return max(apart - within, 0) / counts.mean(), within

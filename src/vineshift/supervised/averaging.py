@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._numerics.algebra import softmax
-from .._rows.folds import dependent_folds
+from .._rows.folds import dependent_folds, variance_shares
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .correction import Correction
@@ -75,7 +75,7 @@ class Labelled:
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]
         self.noise_sizes = self.correction.noise_size(self.inputs)[:, 0]
-        self.folds = dependent_folds(sample.groups, sample.X, sample.Y - anchor)
+        self.folds = dependent_folds(sample.groups, sample.X, sample.Y @ np.arange(1, anchor.shape[1] + 1), sample.Y - anchor)
         self.given_weights = sample.weights
         if not source.classes:
             trust = outlier_weights(sample.Y[:, 0], anchor[:, 0], source.noise * self.noise_sizes, tail)
@@ -97,18 +97,23 @@ class Labelled:
         if len(Y) >= FEWEST_LABELS and not target.source.classes:
             level = np.average(Y, axis=0, weights=weights[used])
             names, logs, predictions = [*names, RESCALED], np.r_[logs, 0], np.r_[predictions, [level + 0 * Y]]
-        folds, groups = self.folds.of_row, self.folds.groups
+        folds, shared = self.folds.of_row, 0.0
+        residuals = ((Y - predictions) / target.source.noise).clip(-1e100, 1e100)
+        if self.folds.kind == "groups" and self.folds.groups is not None:
+            groups = self.folds.groups[used]
+            between = min(variance_shares(groups, own)[0] for own in residuals)
+            shared = np.where(groups[:, None] == groups, between, 0)
         return Problem(
             names=names,
             log_priors=logs,
-            residuals=((Y - predictions) / target.source.noise).clip(-1e100, 1e100),
+            residuals=residuals,
             grams={name: t.features @ t.features.T for name, t in self.correction.terms.items()},
             noise_sizes=self.noise_sizes[used],
             weights=weights[used],
             signal=self.correction.signal,
             atypical=self.atypical,
             folds=None if folds is None else folds[used],
-            together=0.0 if groups is None else 1.0 * np.equal.outer(groups[used], groups[used]),
+            shared_noise=shared,
         )
 
 

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._numerics.algebra import softmax
+from .._numerics.algebra import distances, softmax
+from .._numerics.robust import NORMAL_MAD
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
+from ..margins.bank import MarginBank
 from ..margins.fit import adaptive_kde
 from ..pairs.bank import PairBank
 from ..pairs.fit import Edges, fit_stacked
@@ -31,12 +33,16 @@ _USUAL = 0.95  # the share of training rows with a novelty below 1
 _GROWTH = 0.25
 _SMOOTHEST = 0.2  # of the size that a row's level alone would give its error
 _LARGEST_RATIO = 6  # of an error to its expected size, in fitting that size
-_FIRMNESS = 1, 16  # the precisions of slopes about 0 in the source, and about those in the target
+_FIRMNESS = 1, 8  # the precisions of slopes about 0 in the source, and about those in the target
 _BLUR = 0.12  # so that coarse data do not give a distribution that falls beside the values
 _GUARD_ROWS = 3
 _NORMAL_SIZE = np.sqrt(2 / np.pi)  # the mean absolute value of a standard normal
 _PRIOR_SPREAD = 0.15, 0.6  # of the log error: with no shift, and for each unit expected of it
-_DRIFT = 0.15  # by which the log error on new rows differs from that on any number of labels
+_CARRIED_SLOPES = 0.85
+_UNCOVERED = 0.6  # the log of how much larger errors are, at least, where there is no label
+_HEAVY = 3  # the root mean square of residuals over their median size, from which tails are heavy
+_STRETCHED = 2.0  # the normal score beyond which a tail may be stretched
+_DRIFT = 0.25  # by which the log error on new rows differs from that on any number of labels
 
 
 class HeldOut(NamedTuple):
@@ -55,10 +61,19 @@ class ResidualSample(NamedTuple):
     weights: Floats
 
 
+class Trust(NamedTuple):
+    """What held-out errors on labelled rows are worth."""
+
+    independent: float = 0.0  # as many independent rows would tell as much
+    covered: float = 1.0  # the share of the target that they span
+    optimism: float = 0.0  # the log of how much larger errors on new rows tend to be
+
+
 class Calibration(NamedTuple):
     noise: Noise
     sample: ResidualSample
     sizes: Floats  # of the errors as they were observed, over their spreads
+    covariates: Floats
 
 
 def within(support: ResponseSupport, y: Floats, mean: Floats) -> Function | None:
@@ -83,8 +98,9 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     task = replace(last.task, Z=last.task.Z[rows], Y=relative[:, None] - 1, weights=weights, folds=last.task.folds[rows])
     kernel, centres = ensemble.basis.kernel, ensemble.basis.centres
     rough, log = fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20), Log(_SMOOTHEST - 1, _SMOOTHEST)
-    nearest = NearestDistance(kernel.inverse_lengths, centres, 1.0)(task.Z)[:, 0]
-    usual = float(max(np.quantile(nearest, _USUAL), source.neighbours[1] * (len(y) <= len(centres)))) or 1.0
+    # A basis point lies beside the rows that it was made from, so those look to the next one.
+    apart = np.sort(distances(task.Z[systematic_sample(len(y), _BORROWED_ROWS[1])] * kernel.inverse_lengths, centres))
+    usual = float(np.quantile(apart[:, int(1 < len(centres) > len(y) / 2)], _USUAL)) or 1.0
     drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
     scale = ScaleModel(
         inputs=chain(Columns(0, task.Z.shape[1]), last.inputs),
@@ -99,33 +115,38 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     held = HeldOut(y, mean[:, 0], weights, covariates, np.ones(len(y)))
 
     def rescaled(errors: Floats) -> ScaleModel:
-        return scale.replace(coefficients=_log_linear(held, errors, np.zeros(2), _FIRMNESS[0]))
+        found, errors = _log_linear(held, errors, np.zeros(2), _FIRMNESS[0])
+        # A slope within twice its standard error would only move the quantiles of skewed errors about.
+        kept = np.sqrt(np.maximum(1 - (2 * errors / (np.abs(found) + 1e-50)) ** 2, 0))
+        return _tilted(scale.replace(coefficients=found), found * kept, covariates.mean(0))
 
     noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
-    return Calibration(noise, sample, np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening))
+    return Calibration(noise, sample, np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening), covariates)
 
 
 def calibrate_target(
     start: Calibration, scale: ScaleModel, means: Floats, held: HeldOut | None, *,
-    expected: float, independent: float, reach: float, support: ResponseSupport, linked: bool,
-) -> Noise:  # fmt: skip
+    expected: float, trust: Trust, support: ResponseSupport, linked: bool,
+) -> tuple[Noise, float]:  # fmt: skip
     """From the log factor by which errors are `expected` to grow, and `held`, if there are labels.
 
-    Those count as so many `independent` rows, and errors on the whole target are `reach` times
-    theirs. `means` are predictions of the whole target.
+    `means` are predictions of the whole target. Also gives how many times larger errors on all of
+    it are taken to be than those on the labelled part.
     """
-    log_factor, doubt = expected, _PRIOR_SPREAD[0] + _PRIOR_SPREAD[1] * expected
+    log_factor, doubt, log_reach = expected, _PRIOR_SPREAD[0] + _PRIOR_SPREAD[1] * expected, 0.0
+    # New errors do not follow the source's pattern.
+    centre = start.covariates.mean(0)
+    scale = _tilted(scale, scale.coefficients * _CARRIED_SLOPES * np.exp(-expected / 2), centre)
     if held is not None:
-        held = held._replace(weights=held.weights * independent / len(held.y))
+        held = held._replace(weights=held.weights * trust.independent / len(held.y))
         errors, centre = held.y - held.mean, np.average(held.covariates, axis=0, weights=held.weights)
-        coefficients = _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])
-        coefficients[0] += centre @ (scale.coefficients - coefficients)
-        scale = scale.replace(coefficients=coefficients)
+        scale = _tilted(scale, _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0], centre)
         own = np.average(np.abs(errors) / scale.spread(held.covariates, held.widening), weights=held.weights)
         seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
-        log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(independent))
-        doubt = np.hypot(doubt, _DRIFT)
+        log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(trust.independent))
+        log_reach = (1 - trust.covered) * max(_UNCOVERED, expected - log_factor)
+        doubt = np.hypot(doubt, _DRIFT + log_reach / 4)
     scale = scale.replace(coefficients=np.clip(scale.coefficients + [log_factor, 0, 0], -690, 400))
 
     # Error that the source did not have is taken to be normal, and its size to be uncertain.
@@ -136,9 +157,15 @@ def calibrate_target(
     total = start.sample.weights.sum() if held is None else _BORROWED_ROWS[0]
     borrowed = ResidualSample(values, scores, weights * min(total, len(rows)) / weights.sum())
     if held is None:
-        return Noise(scale, _fit_residuals(borrowed, _knots(means), linked), support)
+        return Noise(scale, _fit_residuals(borrowed, _knots(means), linked), support), 1.0
     noise = _fit_noise(held, lambda _: scale, _knots(means), support, borrowed, linked)[0]
-    return noise.replace(scale=scale.replace(coefficients=scale.coefficients + [np.log(reach), 0, 0]))
+    wider = scale.replace(coefficients=scale.coefficients + [log_reach + trust.optimism, 0, 0])
+    return noise.replace(scale=wider), float(np.exp(log_reach))
+
+
+def _tilted(scale: ScaleModel, coefficients: Floats, centre: Floats) -> ScaleModel:
+    """With the slopes among these coefficients, and the same spread as before at `centre`."""
+    return scale.replace(coefficients=coefficients + [centre @ (scale.coefficients - coefficients), 0, 0])
 
 
 def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple[float, float]:
@@ -156,20 +183,25 @@ def _fit_noise(
     """By stochastic EM, where the support hides a latent response behind an end or a whole number."""
     errors, scores = held.y - held.mean, knot_scores(held.mean, knots, _KNOT_SCORES)
     shares = _kernels.ndtr(_normal_noise(len(errors), seed=2))
-    for remaining in reversed(range(2 if support.softness else 3 if support.bounded or support.whole else 1)):
+    rounds = 2 if support.softness else 3 if support.bounded or support.whole else 1
+    for step in range(rounds):
         scale = rescaled(errors)
         spread = scale.spread(held.covariates, held.widening)
         sample = both = ResidualSample((errors / spread).clip(-1e6, 1e6), scores, held.weights)
+        if step == 0 and not support.softness:
+            # EM would take many steps to move a heap of rows clear of the end that holds them.
+            sides = 1.0 * (held.y == support.high) - (held.y == support.low)
+            sample = both = sample._replace(values=sample.values + sides * -np.log(shares) * 2)
         if borrowed is not None:
             both = ResidualSample(*map(np.concatenate, zip(sample, borrowed, strict=True)))
         residuals = _fit_residuals(both, knots, linked)
-        if remaining:
+        if step + 1 < rounds:
             errors = Conditional(held.mean, spread, residuals, support).latent_errors(held.y, shares)
     return Noise(scale, residuals, support), sample
 
 
-def _log_linear(held: HeldOut, errors: Floats, prior: Floats, firmness: float) -> Floats:
-    """Coefficients of the log of the errors' size, by Fisher scoring with bounded influence.
+def _log_linear(held: HeldOut, errors: Floats, prior: Floats, firmness: float) -> tuple[Floats, Floats]:
+    """Coefficients of the log of the errors' size, and their standard errors, by Fisher scoring.
 
     `firmness` is the precision with which the slopes are held to `prior`.
     """
@@ -184,11 +216,8 @@ def _log_linear(held: HeldOut, errors: Floats, prior: Floats, firmness: float) -
         excess = np.exp(np.minimum(logs - design @ found, np.log(_LARGEST_RATIO))) - 1
         found += inverse @ (design.T @ (weights * excess) - precisions * (found - start))
         found[1:] = found[1:].clip(-1, 2)
-    # A slope within twice its standard error would only move the quantiles of skewed errors about.
-    variances, moves = np.average(excess**2, weights=weights) * inverse.diagonal()[1:], found[1:] - prior
-    found[1:] = prior + moves * np.maximum(1 - 4 * variances / (moves**2 + 1e-100), 0) ** (1 / 2)
     found[0] -= centre @ found
-    return found
+    return found, np.sqrt(np.average(excess**2, weights=weights) * inverse.diagonal())
 
 
 def _knots(means: Floats) -> Floats:
@@ -203,11 +232,26 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
     padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
     order = np.argsort(padded, kind="stable")
     margin = adaptive_kde(padded[None, order], masses[None, order] / masses.max(), heavy_tails=False)
+    margin = _with_mean(margin, float(np.average(padded, weights=masses)))
+    # Under heavy tails, the least noise in a copula would move each conditional mean a long way.
+    apart = np.abs(values - np.median(values))
+    linked &= np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD
     copula = PairBank.gaussian(np.zeros(1))
     if linked and weights.sum() >= _FEWEST_LINKED:
         both, first = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]), np.zeros(1, np.int32)
         copula = fit_stacked(Edges(both, first, first + 1, weights / weights.max())).bank
     return Residuals(knots=knots, knot_scores=_KNOT_SCORES, margin=margin, copula=copula, grid=_GRID, nodes=_NODES)
+
+
+def _with_mean(margin: MarginBank, mean: float) -> MarginBank:
+    """With its longer tail stretched to give this mean, which smoothing may have moved."""
+    values, masses = margin.values(_NODES[None])[:, 0], softmax(-(_NODES**2) / 2)
+    starts = margin.values(np.array([[-_STRETCHED, _STRETCHED]]))[:, 0]
+    tails = np.array([np.minimum(values - starts[0], 0), np.maximum(values - starts[1], 0)]) @ masses
+    side = int(np.abs(tails).argmax())
+    stretch, knots = np.clip((mean - masses @ values) / tails[side], -3 / 4, 3), margin.knots.copy()
+    knots[:, 0] += stretch * (np.maximum if side else np.minimum)(knots[:, 0] - starts[side], 0)
+    return margin.replace(knots=knots)
 
 
 def _normal_noise(shape: int | tuple[int, int], seed: int) -> Floats:

@@ -11,16 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._numerics.algebra import matern, principal_axes
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .learners.process import Basis, Kernel, basis_points
-from .model import Columns, Exp, Function, Linear, Product, affine, chain, total
+from .model import Columns, Exp, Function, Kernels, Linear, Product, affine, chain, total
 from .target import Target
 
 _INVERSE_LENGTHS = 1.5, 3.5  # over all columns alike, and over those that matter to the source
 _LEAST_CONTRAST = 0.02
 _LEAST_DOUBT = 0.1  # the size of a class's noise where the anchor is certain
 _PROBE_ROWS = 128
+_COMPONENTS = 24
 
 
 class Term(NamedTuple):
@@ -57,6 +59,8 @@ class Correction:
             "learners": linear(disagreement),
             "linear": _linear(None, Z, own, varies),
             "relevant linear": _linear(None, Z, own, relevance),
+            "principal": _principal(Z, own),
+            "clusters": _clusters(Z, own, _INVERSE_LENGTHS[1] * np.sqrt(relevance / (relevance.sum() or 1))),
             "smooth": _smooth(Z, own, _INVERSE_LENGTHS[0] * varies / (np.linalg.norm(varies) or 1)),
             "local": _smooth(Z, own, _INVERSE_LENGTHS[1] * relevance / (np.linalg.norm(relevance) or 1)),
         }
@@ -108,3 +112,27 @@ def _smooth(Z: Floats, labelled: Floats, inverse_lengths: Floats) -> Term:
         return scale * basis.features(X)
 
     return Term(at(labelled), None, lambda b: basis.function(scale * b, 0 * b[0]), at)
+
+
+def _whitening(rows: Floats) -> Floats:
+    """Slopes that give the leading principal components of these rows about the same variance."""
+    variances, axes = principal_axes((rows - rows.mean(0)) / np.sqrt(len(rows)))
+    variances, axes = variances[-_COMPONENTS:], axes[:, -_COMPONENTS:]
+    slopes = axes / np.sqrt(variances + 1e-4 * variances.sum() + 1e-12)
+    return slopes / (np.sqrt((rows @ slopes).var(0).sum()) or 1)
+
+
+def _principal(Z: Floats, labelled: Floats) -> Term:
+    slopes, centre = _whitening(Z), Z.mean(0)
+    return Term((labelled - centre) @ slopes, None, lambda b: Linear(slopes @ b, -centre @ slopes @ b), lambda X: (X - centre) @ slopes)
+
+
+def _clusters(Z: Floats, labelled: Floats, inverse_lengths: Floats) -> Term:
+    """The cluster kernel (Chapelle et al. 2002): smooth where the unlabelled rows are dense."""
+    centres = basis_points(Z * inverse_lengths, systematic_sample(len(Z), _PROBE_ROWS))
+    slopes = _whitening(matern(Z * inverse_lengths, centres))
+
+    def at(X: Floats) -> Floats:
+        return matern(X * inverse_lengths, centres) @ slopes
+
+    return Term(at(labelled), None, lambda b: Kernels(inverse_lengths, centres, slopes @ b), at)

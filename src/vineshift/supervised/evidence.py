@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._numerics.algebra import distances, squared_norms
+from .._rows.folds import lag_one
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs
 from ..adaptation.margin_map import match_quantiles
@@ -14,8 +15,10 @@ from .preprocessing import OUTLYING
 from .source import Source
 
 _PROBE_ROWS = 128, 300  # for distances, and for means
+_SERIAL_COLUMNS = 32
 _RESOLUTION = 0.02  # of the rows' spread: a distance too small to matter
 _NOTABLE = 0.3  # the effect from which an undecided margin may have moved
+_MOST_GAIN = 3  # in a log ratio
 _SLIGHT = 0.05  # the size from which evidence is taken on a log scale
 
 
@@ -51,7 +54,7 @@ def read_evidence(
     distance, mended = _distance(source, few), 0.0
     if sensors is not None:
         before, after = _inconsistency(source, probes, sensors(probes))
-        mended = float(np.log(before / after).clip(-2, 2))
+        mended = float(np.log(before / after).clip(-_MOST_GAIN, _MOST_GAIN))
     return {
         "constant": 1.0,
         "margins": _compressed(tests.effect[:d].mean()),
@@ -59,6 +62,7 @@ def read_evidence(
         "distance": _compressed(distance),
         "far": max(distance - 1, 0),
         "mended": mended,
+        "serial": max(lag_one(features[: _PROBE_ROWS[1], :_SERIAL_COLUMNS]), 0),
         "class shares": 0.0 if shares is None else _explained_by(shares, source, probes),
     }
 
@@ -100,4 +104,4 @@ def _explained_by(shares: Floats, source: Source, features: Floats) -> float:
     expected = shares @ (Y.T @ Z / (Y.sum(0)[:, None] + 1e-9))
     chance = weights.sum() * (1 / len(Z) + 1 / len(features)) + 1e-12
     before, after = (weights @ (centre - mean) ** 2 + chance for mean in (Z.mean(0), expected))
-    return float(np.log(before / after).clip(-2, 2))
+    return float(np.log(before / after).clip(-_MOST_GAIN, _MOST_GAIN))

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.domains import Domains, Rows
-from .._numerics.algebra import distances
+from .._rows.folds import variance_shares
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from ..adaptation.sources import SourceRows
 from ..shift.detect import shift_report
 from .averaging import Average, Corrected, Labelled
-from .calibration import Calibration, HeldOut, calibrate_source, calibrate_target, within
+from .calibration import Calibration, HeldOut, Trust, calibrate_source, calibrate_target, within
+from .labels import coverage
 from .learners.process import basis_points
 from .model import Function, NearestDistance, chain
 from .predictive import Noise, Predictor
@@ -26,7 +27,6 @@ from .target import Target
 from .validation import validate_source, validate_target
 
 _TAIL = 0.995  # the quantile of the source's errors up to which a label is never doubted
-_FARTHEST_REACH = 8
 _LABELLED_POINTS = 128  # that novelty is measured from
 
 
@@ -91,8 +91,7 @@ def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Pre
         corrected = Corrected(Labelled(prior, Sample.of(rows, _n_classes(domains)), priors, learned.tail))
     function, noise, reach = (corrected or prior).function, None, 1.0
     if calibration is not None:
-        reach = _reach(corrected) if corrected else 1.0
-        function, noise = _calibrated(domains, settings, calibration, prior, corrected, reach)
+        function, noise, reach = _calibrated(domains, settings, calibration, prior, corrected)
     function = chain(target.to_inputs, function)
     validation = validate_target(prior, corrected, function, names).replace(reach=reach)
     return Predictor(encoder=target.encoder, function=function, noise=noise, validation=validation, shift=report)
@@ -108,12 +107,12 @@ def _support(domains: Domains, Y: Floats, settings: Settings) -> ResponseSupport
 
 def _calibrated(
     domains: Domains, settings: Settings, start: Calibration, prior: Average,
-    corrected: Corrected | None, reach: float,
-) -> tuple[Function, Noise]:  # fmt: skip
-    """The mean within the response's support, and the noise around it."""
+    corrected: Corrected | None,
+) -> tuple[Function, Noise, float]:  # fmt: skip
+    """The mean within the response's support, the noise around it, and the labels' reach."""
     target, source, scale = prior.target, prior.target.source, start.noise.scale
     scale = scale.replace(inputs=(corrected.average if corrected else prior).mapped(scale.inputs))
-    Y, means, held, independent = source.sample.Y, source.ensemble.blended, None, 0.0
+    Y, means, held = source.sample.Y, source.ensemble.blended, None
     if corrected:
         sample = corrected.labelled.sample
         # A doubted label may not move the ends, but the user's bounds and kind hold for it too.
@@ -126,9 +125,6 @@ def _calibrated(
     if corrected:
         features, mean = corrected.labelled.inputs[:, : target.width], inside(corrected.held_out)[:, 0]
         held = HeldOut(sample.Y[:, 0], mean, corrected.weights, *scale.covariates(features, mean))
-        groups = corrected.labelled.folds.groups
-        # Dependent rows say less than their number suggests, and more than that of their groups.
-        independent = len(mean) if groups is None else np.sqrt(len(mean) * len(np.unique(groups)))
         known = scale.novelty
         assert isinstance(known, NearestDistance)
         points = scale.inputs(np.r_[features, target.features[:_LABELLED_POINTS]]) * known.inverse_lengths
@@ -136,23 +132,26 @@ def _calibrated(
         scale = scale.replace(novelty=known.replace(centres=np.r_[known.centres, points]))
     function = chain((corrected or prior).function, inside)
     expected = max(linear_in(target.evidence, priors_for(False).log_error), 0)
-    noise = calibrate_target(
+    noise, reach = calibrate_target(
         start, scale, function(target.inputs)[:, 0], held, expected=expected,
-        independent=independent, reach=reach, support=support, linked=settings.linked,
+        trust=_trust(corrected) if corrected else Trust(), support=support, linked=settings.linked,
     )  # fmt: skip
-    return function, noise
+    return function, noise, reach
 
 
-def _reach(corrected: Corrected) -> float:
-    """How much farther the target lies from its labelled rows than held-out ones from the rest.
-
-    One stretch of time, or one end of a range, may show only a corner of it.
-    """
-    labelled = corrected.labelled
-    folds, target, n = labelled.folds.of_row, labelled.prior.target, len(labelled.used)
-    if n < 2 or (folds is None and not labelled.atypical):
-        return 1.0
-    folds = np.arange(n) if folds is None else folds[labelled.used]
-    own, others = (target.standardised(rows) for rows in (labelled.inputs[labelled.used], target.inputs))
-    inside = np.median(np.where(folds[:, None] == folds, np.inf, distances(own, own)).min(1))
-    return float(np.clip(np.median(distances(others, own).min(1)) / (inside + 1e-9), 1, _FARTHEST_REACH))
+def _trust(corrected: Corrected) -> Trust:
+    labelled, target = corrected.labelled, corrected.average.target
+    groups, n = labelled.folds.groups, len(corrected.weights)
+    independent = units = float(n)
+    if groups is not None:
+        errors = labelled.sample.Y - corrected.held_out
+        between, within = variance_shares(groups, errors / (np.abs(errors).max() or 1))
+        count = len(np.unique(groups))
+        independent = n / (1 + (n / count - 1) * between / (between + within + 1e-100))
+        units = count if labelled.folds.kind == "groups" else n
+    evidence = target.evidence | {"few": 1 / np.sqrt(independent)}
+    return Trust(
+        independent=independent,
+        covered=coverage(labelled.inputs[:, : target.width], target.features, units),
+        optimism=linear_in(evidence, labelled.priors.log_optimism),
+    )

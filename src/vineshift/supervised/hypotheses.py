@@ -22,7 +22,7 @@ from .target import Target
 # What a user is told.
 KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
 FEWEST_LABELS = 3
-_POOLED_LABELS = 32
+_POOLED_LABELS = 8
 _POOLED_ROWS = 1500  # of the source, unless the target has more
 _TARGET_WEIGHT = 3
 
@@ -49,6 +49,10 @@ def same_relation(target: Target) -> Iterator[Hypothesis]:
     if target.assume != SENSORS or target.sensors is None:
         yield Hypothesis("source", _unmapped(target), target.blend(ensemble.shares))
         yield Hypothesis("trees", _unmapped(target), target.blend(ensemble.shares_among("trees")))
+        yield Hypothesis("lines", _unmapped(target), target.blend(ensemble.shares_among("linear")))
+        if target.source.classes:
+            softened = chain(target.blend(ensemble.shares), Softmax(softness=1e-9, power=1 / 2))
+            yield Hypothesis("softened", _unmapped(target), softened)
 
 
 def drifted_sensors(target: Target) -> Iterator[Hypothesis]:

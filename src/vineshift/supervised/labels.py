@@ -11,6 +11,7 @@ from .._runtime.types import Floats
 _SLOPE_ROWS = 40
 _OUTLYING = 5  # robust standard deviations, given many labels
 _FEW = 10  # labels, with which that limit is doubled
+_FALSE_ALARMS = 0.05
 _CHANCE = 6  # times the squared distance by which a random sample's mean misses the target's
 
 
@@ -42,3 +43,15 @@ def atypicality(features: list[Floats], weights: Floats) -> float:
     shares = weights / weights.sum()
     largest = max(float(np.sum((shares @ part) ** 2)) for part in features)
     return float(np.clip(largest - _CHANCE * shares @ shares, 0, 1))
+
+
+def coverage(labelled: Floats, features: Floats, count: float) -> float:
+    """The least share of the target that the labelled rows span in any feature, up to 1.
+
+    It is relative to the least that so many random rows could span by chance.
+    """
+    if count < 2:
+        return 1.0
+    low, high = np.fmin.reduce(labelled), np.fmax.reduce(labelled)
+    spanned = 1 - ((features < low) | (features > high)).mean(0).max()
+    return float(min(spanned / (_FALSE_ALARMS / (count * features.shape[1])) ** (1 / (count - 1)), 1))

@@ -20,12 +20,12 @@ class Priors(NamedTuple):
     log_error: dict[str, float]  # likewise, in the log of the target's error over the source's
     # With labels. By hypothesis: its log weight at 20 labels, and the slope in their log number.
     labelled_log_weights: dict[str, Floats]
+    log_optimism: dict[str, float]  # likewise, in the log of new errors over held-out ones
     carry_over: float  # the share of the log weights without labels that is added to those
     temper: Floats  # the log of the power of the likelihood, at 20 labels, and its slope
     freedom: float  # of the likelihood, a multivariate t
     modulation: float  # how far corrections grow with the size of a row's noise, from 0 to 1
     selection: float  # the variance of the bias that comes from labelling atypical rows
-    dependence: float  # the variance of the noise that the rows of a group or block share
     atypical_penalty: float  # on the log weight of a response in other units
     # By setting.
     log_variances: dict[str, Floats]  # of each term, in units of the noise's

@@ -42,7 +42,7 @@ class Target:
     @classmethod
     def of(cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str) -> Target:
         rows = rows[systematic_sample(len(rows), _MOST_ROWS[0])]
-        X = rows.X[distinct_rows(rows.X, rows.weights)[0]]
+        X = rows.X[np.sort(distinct_rows(rows.X, rows.weights)[0])]
         new = Encoder.fit(schema, X, source.encoder)
         encoder = Stack((source.encoder, new)) if len(new.origins) else source.encoder
         origins = np.r_[source.encoder.origins, new.origins]

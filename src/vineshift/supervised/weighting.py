@@ -16,7 +16,8 @@ from .._numerics.algebra import cholesky, softmax
 from .._runtime.types import Floats, Longs
 from .priors import Priors, linear_in
 
-RESCALED = "rescaled"  # no hypothesis, and noise of any size: a response in other units
+RESCALED = "rescaled"  # the labels' mean, so that the correction alone must explain them
+OWN_UNITS = (RESCALED, "target")  # under these the source says nothing about the size of the noise
 REFERENCE_LABELS = 20
 CARRIED_RANGE = -8, 4  # of a log weight without labels, as labels inherit it
 SIGNAL_RANGE = 0.3, 100
@@ -41,7 +42,7 @@ class Problem:
     signal: float  # how much the anchor varies over the target
     atypical: float  # how unlike the target the labelled rows are, from 0 to 1
     folds: Longs | None = None  # if rows depend on each other,
-    together: Floats | float = 0.0  # and then 1 for each two rows of a group
+    shared_noise: Floats | float = 0.0  # the covariance within groups, which carries to no other row
 
 
 class Posterior(NamedTuple):
@@ -60,7 +61,7 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     covariances = np.tensordot(variances, np.array(list(grams.values())), 1) * np.outer(growth, growth)
     # Labels that were chosen by their response, or by its cause, are biased in their own margin.
     covariances += priors.selection * problem.atypical * (grams["offset"] + grams["gain"])
-    covariances += priors.dependence * problem.together
+    covariances += problem.shared_noise
     noise = problem.noise_sizes ** priors.noise_powers[:, None] / problem.weights
     covariances[:, range(n), range(n)] += noise + variances.sum(1, keepdims=True) / LARGEST_VARIANCE
 
@@ -74,11 +75,11 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     log_count = np.log(n / REFERENCE_LABELS)
     log_prior = np.array([priors.labelled_log_weights[name] @ [1, log_count] for name in problem.names])
     log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
-    rescaled = np.array(problem.names) == RESCALED
-    log_prior = log_prior + priors.setting_log_weights[1 * rescaled].T - rescaled * priors.atypical_penalty * problem.atypical
-    own_noise = np.average((problem.residuals[-1] ** 2).sum(1), weights=problem.weights) * n / max(n - 1, 1) + 1e-100
-    own_noise /= 1 + variances.sum(1) - variances[:, list(grams).index("offset")]
-    scales = priors.freedom * np.where(rescaled, own_noise[:, None], np.exp(priors.log_noises)[:, None])
+    rescaled = np.isin(problem.names, OWN_UNITS)
+    log_prior = log_prior + priors.setting_log_weights[rescaled.astype(int)].T - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
+    own_noise = np.average((problem.residuals**2).sum(2), axis=1, weights=problem.weights) + 1e-100
+    own_noise = own_noise / (1 + variances[:, [name != "offset" for name in grams]].sum(1, keepdims=True))
+    scales = priors.freedom * np.where(rescaled & (k == 1), own_noise, np.exp(priors.log_noises)[:, None])
 
     def posterior(squares: Floats, log_roots: Floats, rows: Floats | int) -> Floats:
         """The last two axes are settings and hypotheses."""
