@@ -45,7 +45,8 @@ def main() -> None:
     cases = _cases(unlabelled_case, priors, options)
     fitted = [case for case in cases if not held_back(case)]
     priors = priors._replace(log_weights=descent.fit_unlabelled(fitted, without))
-    table = torch.tensor([[0.0] * len(cases[0].evidence)] + [list(row.values()) for row in priors.log_weights.values()], dtype=torch.float64)
+    rows = [{}, *priors.log_weights.values()]
+    table = torch.tensor([[row.get(piece, 0) for piece in cases[0].evidence] for row in rows], dtype=torch.float64)
     ratios = descent.unlabelled_ratios(cases, ["source", *priors.log_weights])(table).tolist()
     results = [(0, held_back(case), case.weight, ratio) for case, ratio in zip(cases, ratios, strict=True)]
     priors = priors._replace(log_error={} if classes else descent.fit_log_error(fitted, priors))

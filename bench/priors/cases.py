@@ -44,7 +44,6 @@ class WithLabels(NamedTuple):
     truth: np.ndarray  # likewise
     noise: float
     floor: float
-    serial: float
 
 
 class Case:
@@ -93,7 +92,7 @@ class Case:
         return WithLabels(
             table=self.shift.table, weight=self.weight, problem=problem, cross_grams=cross,
             noise_sizes=correction.noise_size(inputs)[:, 0], errors=truth - np.array(predictions) / noise,
-            truth=truth, noise=noise, floor=self.floor, serial=self.target.evidence["serial"],
+            truth=truth, noise=noise, floor=self.floor,
         )  # fmt: skip
 
 

@@ -22,8 +22,9 @@ from .cases import Unlabelled, WithLabels
 _SETTINGS = 12
 _TOLERATED = 0.02  # harm, as a log ratio
 _HARM = 1.0, 0.7  # its extra weight without labels, and with them
-_DECAY = 1e-4
+_DECAY = 5e-4
 _ABSENT = -1e4
+_SIZE_OF_SHIFT = "margins", "disagreement"  # the evidence that the settings' weights follow
 # How often each number of labels is drawn, and how many cases a step.
 _COUNTS = {1: (0.3, 32), 2: (0.3, 32), 3: (0.4, 32), 5: (1, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4), 320: (0.15, 2)}
 
@@ -60,17 +61,19 @@ def unlabelled_ratios(cases: list[Unlabelled], names: list[str]) -> Callable[[Te
 def fit_unlabelled(cases: list[Unlabelled], without: Collection[str]) -> dict[str, dict[str, float]]:
     names = ["source", *sorted({name for c in cases for name in c.errors} - {"source", *without})]
     pieces, ratios = list(cases[0].evidence), unlabelled_ratios(cases, names)
-    free = _stacked([[name != "source" and piece not in without for piece in pieces] for name in names])
-    table, weights = torch.zeros_like(free, requires_grad=True), _stacked([c.weight for c in cases])
+    free = _stacked([[name != "source" and piece not in (*without, "serial") for piece in pieces] for name in names])
+    table, weights = torch.zeros_like(free), _stacked([c.weight for c in cases])
+    table[:, 0] = -2
+    table.requires_grad_()
 
     def loss() -> Tensor:
         found = ratios(table * free)
         harm = _HARM[0] * torch.relu(found - _TOLERATED)
         return (weights * (torch.asinh(found) + harm)).mean() + _DECAY * (table[:, 1:] ** 2).sum()
 
-    _descend([{"params": [table], "lr": 0.1}], loss, 1500)
+    _descend([{"params": [table], "lr": 0.03}], loss, 1500)
     rows = zip(names, (table * free).tolist(), strict=True)
-    return {name: dict(zip(pieces, row, strict=True)) for name, row in rows if name != "source"}
+    return {name: {piece: value for piece, value in zip(pieces, row, strict=True) if value} for name, row in rows if name != "source"}
 
 
 def fit_log_error(cases: list[Unlabelled], priors: Priors) -> dict[str, float]:
@@ -92,7 +95,7 @@ def fit_log_optimism(cases: list[WithLabels], priors: Priors) -> dict[str, float
         errors = np.abs(np.tensordot(found.weights.sum(0), case.errors, 1) - change)[:, 0]
         held_out = np.average(np.abs(found.errors[:, 0]) / case.problem.noise_sizes, weights=case.problem.weights)
         logs.append(np.log(np.mean(errors / case.noise_sizes) / (held_out + 1e-12)))
-    pieces = [{"constant": 1, "serial": c.serial, "few": len(c.problem.weights) ** -0.5} for c in cases]
+    pieces = [{"constant": 1, "serial": c.problem.evidence["serial"], "few": len(c.problem.weights) ** -0.5} for c in cases]
     return _quantile_line(pieces, logs, cases)
 
 
@@ -109,6 +112,7 @@ class Twin:
     def __init__(self, cases: list[WithLabels], classes: bool, without: Collection[str]) -> None:
         self.classes, self.terms = classes, [t for t in cases[0].cross_grams if t not in without]
         self.names = ["source", *sorted({name for c in cases for name in c.problem.names} - {"source", *without})]
+        self.pieces = [piece for piece in _SIZE_OF_SHIFT if piece not in without]
         torch.manual_seed(0)
         shape, level = (_SETTINGS, len(self.terms)), torch.linspace(-5, 1.5, _SETTINGS)[:, None]
         variances = level + 4 * (torch.rand(shape) - 0.7) - 4 * (torch.rand(shape) < 0.4)
@@ -120,22 +124,24 @@ class Twin:
             "noise_powers": 2 * torch.rand(_SETTINGS) - 1,
             "log_noises": torch.zeros(_SETTINGS),
             "setting_log_weights": torch.zeros(2, _SETTINGS) - torch.tensor([[0], [3]]),
+            "setting_slopes": torch.zeros(len(self.pieces), _SETTINGS),
             "labelled_log_weights": torch.zeros(len(self.names), 2),
         }
-        starts = {"carry_over": 0.5, "temper": [-0.5, -0.3], "freedom": 1.2, "modulation": 0, "selection": 1.5, "atypical_penalty": 3}
+        starts = {"carry_over": 0.5, "temper": [-0.5, -0.3], "freedom": 1.2, "optimism": 0.7, "modulation": 0, "selection": 1.5, "atypical_penalty": 3}
         self.numbers = {name: _stacked(value) for name, value in starts.items()}
         for group in (self.tables, self.numbers):
             group.update({name: value.double().requires_grad_() for name, value in group.items()})
 
     def values(self) -> dict[str, Tensor]:
         raw = self.tables | self.numbers
-        positive = {name: raw[name].exp() for name in ("freedom", "selection")}
+        positive = {name: raw[name].exp() for name in ("freedom", "selection", "optimism")}
         return raw | positive | {"modulation": raw["modulation"].sigmoid(), **{name: 2 * raw[name].sigmoid() for name in ("signal_powers", "noise_powers")}}
 
     def fitted(self) -> dict[str, object]:
         """As `Priors` names them."""
         values = {name: value.detach().numpy() for name, value in self.values().items()}
         values["log_variances"] = dict(zip(self.terms, values["log_variances"].T, strict=True))
+        values["setting_slopes"] = dict(zip(self.pieces, values["setting_slopes"], strict=True))
         by_name = dict(zip(self.names, values["labelled_log_weights"], strict=True))
         # No case has several sources. One of them starts with a little less weight than all.
         return values | {"labelled_log_weights": by_name | {"one source": by_name["source"] - [1, 0]}}
@@ -150,7 +156,8 @@ class Twin:
             count = rng.choice(list(by_count), p=odds / odds.sum())
             batch = [by_count[count][k] for k in rng.integers(len(by_count[count]), size=_COUNTS[count][1])]
             ratios, weights = self.ratios(batch), _stacked([case.weight for case in batch])
-            return (weights * (ratios + _HARM[1] * torch.relu(ratios - _TOLERATED))).mean()
+            harm, decay = _HARM[1] * torch.relu(ratios - _TOLERATED), (self.tables["setting_slopes"] ** 2).sum()
+            return (weights * (ratios + harm)).mean() + _DECAY * decay
 
         _descend([{"params": list(self.tables.values()), "lr": 0.07}, {"params": list(self.numbers.values()), "lr": 0.02}], loss, steps)
 
@@ -191,6 +198,10 @@ class Twin:
         solved = torch.cholesky_solve(flat, roots)
         squares = (solved * flat).reshape(cases, -1, n, count, k).sum((2, 4))
 
+        if {weighting.ALONE, weighting.RESCALED} <= set(self.names):
+            charges = p["optimism"] / n * squares[..., self.names.index(weighting.RESCALED), None]
+            squares = squares + torch.where(torch.tensor([name == weighting.ALONE for name in self.names]), charges, 0)
+
         at, rescaled = _stacked([1, np.log(n / weighting.REFERENCE_LABELS)]), torch.tensor([name in weighting.OWN_UNITS for name in self.names])
         prior = p["labelled_log_weights"] @ at + p["carry_over"] * log_priors.clip(*weighting.CARRIED_RANGE)
         prior = prior - rescaled * p["atypical_penalty"] * atypical[:, None]
@@ -201,6 +212,8 @@ class Twin:
         logs = (p["freedom"] * scales.log() - (n + p["freedom"]) * (squares + scales).log()) / 2
         logs = logs - roots.diagonal(dim1=2, dim2=3).log().sum(2)[..., None]
         logs = prior[:, None] + p["setting_log_weights"][rescaled.long()].T + (p["temper"] @ at).exp() * logs
+        evidence = _stacked([[q.evidence[piece] for piece in self.pieces] for q in problems])
+        logs = logs + (evidence @ p["setting_slopes"])[..., None]
         posterior = torch.softmax(logs.reshape(cases, -1), 1).reshape(logs.shape)
         duals = torch.einsum("cst,csh,csnhk->ctnk", variances, posterior, solved.reshape(cases, -1, n, count, k))
         return posterior, duals * growth[:, None, :, None]

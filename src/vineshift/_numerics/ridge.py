@@ -10,6 +10,7 @@ from .._runtime.types import Floats, Longs
 from .algebra import principal_axes
 
 _PENALTIES = 3 * np.logspace(-7, 2, 19)  # in units of the mean eigenvalue
+_CAUTION = 6  # the log of what a held-out loss is multiplied by, if it rests on one residual
 _FOLD_PENALTIES = 4  # tried with folds: leave-one-out's choice, and larger ones
 
 
@@ -49,6 +50,10 @@ class Ridge:
             (((y[:, None] - self._scores @ (a[:, None] * damping)) / freedom) ** 2).sum(0)
             for y, a in zip(response.T, along.T, strict=True)
         )
+        # Near interpolation, all held-out errors follow a few residuals, and may be small by luck.
+        left, null = damping * self._penalties, max(len(Y) - 1 - len(damping), 0)
+        residual_count = ((left**2).sum(0) + null) ** 2 / ((left**4).sum(0) + null + 1e-300)
+        losses = losses * np.exp(_CAUTION / np.maximum(residual_count, 1))
         best = int(np.argmin(losses)) if len(Y) > 2 else len(self._penalties) - 1
         errors = residuals(best) / freedom[:, best, None]
         if folds is not None:

@@ -94,7 +94,7 @@ class Labelled:
         used, target = self.used, self.prior.target
         Y, names, predictions = self.sample.Y[used], [h.name for h in self.hypotheses], self.predictions[:, used]
         logs = log_priors(names, target.evidence, self.priors)
-        if len(Y) >= FEWEST_LABELS and not target.source.classes:
+        if len(Y) >= FEWEST_LABELS:
             level = np.average(Y, axis=0, weights=weights[used])
             names, logs, predictions = [*names, RESCALED], np.r_[logs, 0], np.r_[predictions, [level + 0 * Y]]
         folds, shared = self.folds.of_row, 0.0
@@ -106,6 +106,7 @@ class Labelled:
         return Problem(
             names=names,
             log_priors=logs,
+            evidence=target.evidence,
             residuals=residuals,
             grams={name: t.features @ t.features.T for name, t in self.correction.terms.items()},
             noise_sizes=self.noise_sizes[used],

@@ -45,23 +45,29 @@ def sensor_map(source: Source, features: Floats, report: ShiftReport, assumed: b
 
 
 def read_evidence(
-    source: Source, features: Floats, report: ShiftReport, sensors: Mapped | None, shares: Floats | None
+    source: Source, features: Floats, predictions: Floats, report: ShiftReport, sensors: Mapped | None, shares: Floats | None
 ) -> dict[str, float]:
-    """Each piece but the constant is about 0 with no shift. `shares` are the target's classes'."""
+    """Each piece but the constant is about 0 with no shift.
+
+    `predictions` are each learner's, of some of the rows. `shares` are the target's classes'.
+    """
     tests, d = report.evidence, len(report.columns) - 1
     pairs = tests.effect[d + 1 :][(report.pairs < d).all(1) & tests.tested[d + 1 :]]
     few, probes = (features[systematic_sample(len(features), count)] for count in _PROBE_ROWS)
-    distance, mended = _distance(source, few), 0.0
+    distance, disagreement = _distance(source, few), source.disagreement(predictions)
+    mended = agreement = 0.0
     if sensors is not None:
         before, after = _inconsistency(source, probes, sensors(probes))
         mended = float(np.log(before / after).clip(-_MOST_GAIN, _MOST_GAIN))
+        agreement = disagreement - source.disagreement(source.ensemble.each(sensors(probes)))
     return {
         "constant": 1.0,
         "margins": _compressed(tests.effect[:d].mean()),
         "copulas": _compressed(pairs.mean() if len(pairs) else 0),
         "distance": _compressed(distance),
-        "far": max(distance - 1, 0),
-        "mended": mended,
+        "disagreement": disagreement,
+        "consistency gained": mended,
+        "agreement gained": agreement,
         "serial": max(lag_one(features[: _PROBE_ROWS[1], :_SERIAL_COLUMNS]), 0),
         "class shares": 0.0 if shares is None else _explained_by(shares, source, probes),
     }

@@ -43,16 +43,13 @@ def _unmapped(target: Target) -> str:
 def same_relation(target: Target) -> Iterator[Hypothesis]:
     """At most the inputs' distribution changed: covariate shift.
 
-    Beyond the source's rows its trend may go on, or level off as the trees' predictions do.
+    Beyond the source's rows its trend may go on as a line's does, or level off as the trees' does.
     """
     ensemble = target.source.ensemble
     if target.assume != SENSORS or target.sensors is None:
         yield Hypothesis("source", _unmapped(target), target.blend(ensemble.shares))
         yield Hypothesis("trees", _unmapped(target), target.blend(ensemble.shares_among("trees")))
         yield Hypothesis("lines", _unmapped(target), target.blend(ensemble.shares_among("linear")))
-        if target.source.classes:
-            softened = chain(target.blend(ensemble.shares), Softmax(softness=1e-9, power=1 / 2))
-            yield Hypothesis("softened", _unmapped(target), softened)
 
 
 def drifted_sensors(target: Target) -> Iterator[Hypothesis]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Priors(NamedTuple):
     log_optimism: dict[str, float]  # likewise, in the log of new errors over held-out ones
     carry_over: float  # the share of the log weights without labels that is added to those
     temper: Floats  # the log of the power of the likelihood, at 20 labels, and its slope
+    optimism: float  # the labels that a fit to them alone is taken to leave unexplained
     freedom: float  # of the likelihood, a multivariate t
     modulation: float  # how far corrections grow with the size of a row's noise, from 0 to 1
     selection: float  # the variance of the bias that comes from labelling atypical rows
@@ -33,6 +35,7 @@ class Priors(NamedTuple):
     noise_powers: Floats  # of a row's size of noise, to give its variance
     log_noises: Floats  # the variance of the target's noise over the source's
     setting_log_weights: Floats  # 2 x settings: in the source's units, and in others
+    setting_slopes: dict[str, Floats]  # of those, in each piece of evidence
 
 
 @cache
@@ -48,5 +51,5 @@ def _with_arrays(table: dict) -> dict:
     }
 
 
-def linear_in(evidence: dict[str, float], coefficients: dict[str, float]) -> float:
+def linear_in(evidence: dict[str, float], coefficients: Mapping[str, Any]) -> Any:
     return sum(value * evidence[name] for name, value in coefficients.items())

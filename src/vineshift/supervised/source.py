@@ -23,6 +23,8 @@ _MOST_SOURCES = 8  # that get learners of their own, beside the pooled ones
 _FEWEST_ROWS = 20
 _ENCODED_CLASSES = 4
 _NEIGHBOUR_ROWS = 1000
+_LEAST_SHARE = 0.03  # that a learner has in a disagreement
+_NEGLIGIBLE = 0.05  # a disagreement, over the noise's variance
 _WILD = 6  # times what nine rows in ten stay within
 _ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
 _WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
@@ -73,6 +75,19 @@ class Source:
         bins = np.array_split(np.argsort(levels), min(_LEVEL_BINS, len(y)))
         x, logs = np.array([[levels[rows].mean(), np.log(sizes[rows].mean() + 1e-12)] for rows in bins]).T
         return level, float(np.clip((x - x.mean()) @ logs / (len(x) * x.var() + 1e-9), 0, 1))
+
+    def disagreement(self, predictions: Floats) -> float:
+        """The log of how much more the learners differ in these `Ensemble.each` than in the source."""
+        members, k = self.ensemble.members, self.sample.Y.shape[1]
+        shares = (self.ensemble.shares + _LEAST_SHARE) / (1 + len(members) * _LEAST_SHARE)
+
+        def variance(each: Floats) -> float:
+            each = each.reshape(len(each), -1, k) / self.noise
+            squares = ((each - (shares @ each)[:, None]).clip(-1e50, 1e50) ** 2).sum(2) @ shares
+            return np.mean(np.sqrt(squares)) ** 2 + _NEGLIGIBLE
+
+        own = np.concatenate([member.fit.held_out[systematic_sample(len(self.sample), _NEIGHBOUR_ROWS)] for member in members], axis=1)
+        return float(np.clip(np.log(variance(predictions) / variance(own)), -3, 8))
 
     def points(self, features: Floats) -> Floats:
         """Rows in the space where distance is measured: in the columns that matter."""

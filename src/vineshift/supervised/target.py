@@ -101,4 +101,5 @@ class Target:
     @cached_property
     def evidence(self) -> dict[str, float]:
         shares = self.class_shares if self.source.classes else None
-        return read_evidence(self.source, self.shared(self.features), self.report, self.sensors, shares)
+        features, predictions = self.shared(self.features), self.inputs[:, self.width :]
+        return read_evidence(self.source, features, predictions, self.report, self.sensors, shares)

@@ -17,7 +17,8 @@ from .._runtime.types import Floats, Longs
 from .priors import Priors, linear_in
 
 RESCALED = "rescaled"  # the labels' mean, so that the correction alone must explain them
-OWN_UNITS = (RESCALED, "target")  # under these the source says nothing about the size of the noise
+ALONE = "target"
+OWN_UNITS = (RESCALED, ALONE)  # under these the source says nothing about the size of the noise
 REFERENCE_LABELS = 20
 CARRIED_RANGE = -8, 4  # of a log weight without labels, as labels inherit it
 SIGNAL_RANGE = 0.3, 100
@@ -35,6 +36,7 @@ class Problem:
 
     names: list[str]  # of the hypotheses, and then perhaps RESCALED
     log_priors: Floats
+    evidence: dict[str, float]
     residuals: Floats  # hypotheses x n x k
     grams: dict[str, Floats]  # of each term
     noise_sizes: Floats
@@ -70,6 +72,9 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     whitened = roots @ residuals
     solved = (roots.transpose(0, 2, 1) @ whitened).reshape(-1, n, count, k)
     squares = (whitened**2).reshape(solved.shape).sum((1, 3))
+    charges = np.zeros_like(squares)
+    if ALONE in problem.names:  # its held-out errors chose its penalties, and so flatter it
+        charges[:, problem.names.index(ALONE)] = priors.optimism / n * squares[:, -1]
     log_roots = np.log(roots.diagonal(axis1=1, axis2=2)).sum(1)
 
     log_count = np.log(n / REFERENCE_LABELS)
@@ -77,13 +82,14 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
     rescaled = np.isin(problem.names, OWN_UNITS)
     log_prior = log_prior + priors.setting_log_weights[rescaled.astype(int)].T - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
+    log_prior += np.reshape(linear_in(problem.evidence, priors.setting_slopes), (-1, 1))
     own_noise = np.average((problem.residuals**2).sum(2), axis=1, weights=problem.weights) + 1e-100
     own_noise = own_noise / (1 + variances[:, [name != "offset" for name in grams]].sum(1, keepdims=True))
     scales = priors.freedom * np.where(rescaled & (k == 1), own_noise, np.exp(priors.log_noises)[:, None])
 
     def posterior(squares: Floats, log_roots: Floats, rows: Floats | int) -> Floats:
         """The last two axes are settings and hypotheses."""
-        logs = log_roots + (priors.freedom * np.log(scales) - (rows + priors.freedom) * np.log(squares + scales)) / 2
+        logs = log_roots + (priors.freedom * np.log(scales) - (rows + priors.freedom) * np.log(squares + charges + scales)) / 2
         logs = log_prior + np.exp(priors.temper @ [1, log_count]) * logs
         return softmax(logs.reshape(*logs.shape[:-2], -1), axis=-1).reshape(logs.shape)
 

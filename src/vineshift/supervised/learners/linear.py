@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..._numerics.ridge import Ridge
-from ..model import Linear, Softmax, chain
+from ..model import Linear, chain
 from .links import best_link
 from .task import Fit, Task
 
+_ROWS_PER_PARAMETER = 5  # of the discriminant, whose own fit is not held out
 _SHRINKAGE = 1e-3  # of the scores' covariance within classes, toward its mean variance
 
 
@@ -14,8 +15,11 @@ def fit_linear(task: Task) -> Fit:
     line = Ridge(task.Z, task.weights).fit(task.Y, task.folds if task.grouped else None)
     if not task.classes:
         return Fit(Linear(line.slopes, line.intercept), line.held_out)
-    # Least squares alone would let classes on either side mask the one between them.
     scores, Y, weights = line.held_out, task.Y, task.weights
+    if len(Y) < _ROWS_PER_PARAMETER * Y.shape[1] ** 2:
+        link = best_link(scores, Y, weights)
+        return Fit(chain(Linear(line.slopes, line.intercept), link), link(scores))
+    # Least squares alone would let classes on either side mask the one between them.
     masses = weights @ Y + 1e-9
     means = (Y * weights[:, None]).T @ scores / masses[:, None]
     # Held-out scores are a little lower on a row's own class, which must not pass for signal.
@@ -25,6 +29,6 @@ def fit_linear(task: Task) -> Fit:
     covariance += (_SHRINKAGE * covariance.trace() / len(means) + 1e-12) * np.eye(len(means))
     slopes = np.linalg.solve(covariance, means.T) if signal else np.zeros_like(covariance)
     intercept = np.log(masses) - np.einsum("kj,jk->k", means, slopes) / 2
-    link: Softmax = best_link(scores @ slopes + intercept, Y, weights, softnesses=(0.0,))
+    link = best_link(scores @ slopes + intercept, Y, weights, softnesses=(0.0,))
     function = Linear(line.slopes @ slopes, line.intercept @ slopes + intercept)
     return Fit(chain(function, link), link(scores @ slopes + intercept))
