@@ -49,7 +49,7 @@ def main() -> None:
     table = torch.tensor([[row.get(piece, 0) for piece in cases[0].evidence] for row in rows], dtype=torch.float64)
     ratios = descent.unlabelled_ratios(cases, ["source", *priors.log_weights])(table).tolist()
     results = [(0, held_back(case), case.weight, ratio) for case, ratio in zip(cases, ratios, strict=True)]
-    priors = priors._replace(log_error={} if classes else descent.fit_log_error(fitted, priors))
+    priors = priors._replace(log_error=descent.fit_log_error(fitted, priors))
 
     cases = _cases(labelled_cases, priors, options)
     twin = descent.Twin(cases, classes, without)

@@ -32,6 +32,7 @@ class Unlabelled(NamedTuple):
     errors: dict[str, np.ndarray]  # of each hypothesis on the test rows, over the source's noise
     floor: float  # a loss too small to matter, likewise
     spreads: np.ndarray | None  # that the source expects of those errors
+    noise: float
 
 
 class WithLabels(NamedTuple):
@@ -77,7 +78,7 @@ class Case:
             scale = scale.replace(inputs=self.prior.mapped(scale.inputs))
             covariates = scale.covariates(self.inputs, self.prior.function(self.inputs)[:, 0])
             spreads = scale.spread(*covariates) * calibration.sizes.mean() / noise
-        return Unlabelled(self.shift.table, self.weight, self.target.evidence, errors, self.floor, spreads)
+        return Unlabelled(self.shift.table, self.weight, self.target.evidence, errors, self.floor, spreads, noise)
 
     def with_labels(self, rows: np.ndarray) -> WithLabels:
         Y, noise = self._responses(self.shift.y_target[rows]), self.learned.source.noise

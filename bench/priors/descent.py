@@ -15,6 +15,7 @@ from torch import Tensor
 
 from vineshift.supervised import weighting
 from vineshift.supervised.averaging import CLASS_SOFTNESS
+from vineshift.supervised.class_sets import LEAST_IMPURITY, impurity
 from vineshift.supervised.priors import Priors
 
 from .cases import Unlabelled, WithLabels
@@ -23,6 +24,7 @@ _SETTINGS = 12
 _TOLERATED = 0.02  # harm, as a log ratio
 _HARM = 1.0, 0.7  # its extra weight without labels, and with them
 _DECAY = 5e-4
+_CAUTION = 0.65  # the quantile of the growth of errors that is expected
 _ABSENT = -1e4
 _SIZE_OF_SHIFT = "margins", "disagreement"  # the evidence that the settings' weights follow
 # How often each number of labels is drawn, and how many cases a step.
@@ -81,8 +83,13 @@ def fit_log_error(cases: list[Unlabelled], priors: Priors) -> dict[str, float]:
     logs = []
     for case in cases:
         chances = np.exp(weighting.log_priors(list(case.errors), case.evidence, priors))
-        errors = np.average(list(case.errors.values()), axis=0, weights=chances)[:, 0]
-        logs.append(np.log(np.mean(np.abs(errors) / case.spreads)))
+        errors = np.average(list(case.errors.values()), axis=0, weights=chances)
+        if case.spreads is not None:
+            logs.append(np.log(np.mean(np.abs(errors[:, 0]) / case.spreads)))
+            continue
+        errors = errors * case.noise  # positive for the true class alone
+        expected = impurity(np.where(errors > 0, 1 - errors, -errors))
+        logs.append(np.log((errors.max(1).mean() + LEAST_IMPURITY) / (expected + LEAST_IMPURITY)))
     return _quantile_line([case.evidence for case in cases], logs, cases)
 
 
@@ -101,7 +108,7 @@ def fit_log_optimism(cases: list[WithLabels], priors: Priors) -> dict[str, float
 
 def _quantile_line(pieces: list[dict[str, float]], logs: list[float], cases: list) -> dict[str, float]:
     """A little above the median, since too narrow an interval costs more than too wide a one."""
-    line = QuantileRegressor(quantile=0.6, alpha=5e-4, fit_intercept=False)
+    line = QuantileRegressor(quantile=_CAUTION, alpha=5e-4, fit_intercept=False)
     line.fit([list(row.values()) for row in pieces], logs, [case.weight for case in cases])
     return dict(zip(pieces[0], line.coef_.tolist(), strict=True))
 

@@ -12,8 +12,9 @@ from .._data.index import in_row_order
 from .._data.labels import Classes
 from .._data.schema import Schema
 from .._io.records import Record, expect
-from .._runtime.checks import check_option
-from .._runtime.types import Floats
+from .._runtime.checks import check_fraction, check_option
+from .._runtime.types import Flags, Floats
+from ..supervised.class_sets import class_sets
 from ..supervised.predictive import Predictor
 from ._supervised import SupervisedEstimator
 
@@ -108,6 +109,15 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`. It is always finite."""
         return np.log(self.predict_proba(X))
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Flags:
+        """Which classes each row may have, as booleans, n x classes in the order of `classes_`.
+
+        Over many rows, a share of at least `coverage` has its true class marked. The likeliest
+        class is always marked, and doubtful rows have more.
+        """
+        coverage = check_fraction(coverage, "coverage")
+        return class_sets(self.predict_proba(X), coverage, self._fitted.model.thresholds)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""

@@ -18,6 +18,7 @@ from ..margins.fit import adaptive_kde
 from ..pairs.bank import PairBank
 from ..pairs.fit import Edges, fit_stacked
 from .learners.boosting import fit_boosting
+from .learners.process import basis_points
 from .model import Clip, Columns, Function, Log, NearestDistance, chain
 from .predictive import Conditional, GapDraws, Noise, Residuals, ScaleModel, knot_scores
 from .source import Source
@@ -28,6 +29,7 @@ _GRID, _NODES = np.linspace(-2.5, 2.5, 41), np.linspace(-6, 6, 193)
 _MOST_ROWS = 3000
 _BORROWED_ROWS = 30, 600  # what the source's residuals count for, and how many stand for them
 _FEWEST_LINKED = 30
+_LABELLED_POINTS = 128  # that novelty is measured from
 _GAP_DRAWS = 12
 _USUAL = 0.95  # the share of training rows with a novelty below 1
 _GROWTH = 0.25
@@ -122,6 +124,18 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
 
     noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
     return Calibration(noise, sample, np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening), covariates)
+
+
+def beside_labels(scale: ScaleModel, labelled: Floats, unlabelled: Floats) -> tuple[ScaleModel, Floats]:
+    """With novelty measured from the labelled rows too, and their own widening when held out."""
+    known, seeds = scale.novelty, systematic_sample(len(labelled), _LABELLED_POINTS)
+    assert isinstance(known, NearestDistance)
+    Z = scale.inputs(np.r_[labelled, unlabelled[:_LABELLED_POINTS]])
+    points, own = basis_points(Z * known.inverse_lengths, seeds), Z[: len(labelled)]
+    apart = distances(own * known.inverse_lengths, points) / known.usual
+    apart[seeds, range(len(seeds))] = np.inf
+    widening = scale.widening(np.minimum(known(own)[:, 0], apart.min(1)))
+    return scale.replace(novelty=known.replace(centres=np.r_[known.centres, points])), widening
 
 
 def calibrate_target(

@@ -10,14 +10,14 @@ import numpy as np
 from .._data.domains import Domains, Rows
 from .._rows.folds import variance_shares
 from .._runtime.batching import systematic_sample
-from .._runtime.types import Floats
+from .._runtime.types import Floats, Name
 from ..adaptation.sources import SourceRows
 from ..shift.detect import shift_report
 from .averaging import Average, Corrected, Labelled
-from .calibration import Calibration, HeldOut, Trust, calibrate_source, calibrate_target, within
+from .calibration import Calibration, HeldOut, Trust, beside_labels, calibrate_source, calibrate_target, within
+from .class_sets import thresholds
 from .labels import coverage
-from .learners.process import basis_points
-from .model import Function, NearestDistance, chain
+from .model import Function, chain
 from .predictive import Noise, Predictor
 from .priors import linear_in, priors_for
 from .sample import Sample, most_rows
@@ -27,7 +27,6 @@ from .target import Target
 from .validation import validate_source, validate_target
 
 _TAIL = 0.995  # the quantile of the source's errors up to which a label is never doubted
-_LABELLED_POINTS = 128  # that novelty is measured from
 
 
 @dataclass(frozen=True)
@@ -78,23 +77,53 @@ def learn_source(domains: Domains, settings: Settings) -> Learned:
 def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Predictor:
     source, calibration, names = learned.source, learned.calibration, domains.schema.names
     if domains.target is None:
-        function, noise = source.ensemble.blend, calibration and calibration.noise
-        if noise is not None:
-            function = chain(function, within(noise.support, source.sample.Y[:, 0], source.ensemble.blended[:, 0]))
-        validation = validate_source(source, function, names)
-        return Predictor(encoder=source.encoder, function=function, noise=noise, validation=validation, shift=None)
-
+        return _plain_predictor(learned, names)
     report, priors = shift_report(domains, settings.alpha), priors_for(source.classes)
     target = Target.of(source, domains.schema, domains.target, report, settings.assume)
     prior, corrected = Average.without_labels(target, priors), None
     if len(rows := labelled_rows(domains.target)):
-        corrected = Corrected(Labelled(prior, Sample.of(rows, _n_classes(domains)), priors, learned.tail))
-    function, noise, reach = (corrected or prior).function, None, 1.0
-    if calibration is not None:
-        function, noise, reach = _calibrated(domains, settings, calibration, prior, corrected)
+        sample = Sample.of(rows, _n_classes(domains))
+        corrected = Corrected(Labelled(prior, sample, priors, learned.tail))
+    function, noise, reach, sets = (corrected or prior).function, None, 1.0, None
+    log_error = max(linear_in(target.evidence, priors.log_error), 0)
+    if calibration is None:
+        sets = _class_thresholds(function(target.inputs), corrected, log_error)
+    else:
+        function, noise, reach = _calibrated(domains, settings, calibration, prior, corrected, log_error)
     function = chain(target.to_inputs, function)
-    validation = validate_target(prior, corrected, function, names).replace(reach=reach)
-    return Predictor(encoder=target.encoder, function=function, noise=noise, validation=validation, shift=report)
+    return Predictor(
+        encoder=target.encoder,
+        function=function,
+        noise=noise,
+        validation=validate_target(prior, corrected, function, names).replace(reach=reach),
+        shift=report,
+        thresholds=sets,
+    )
+
+
+def _plain_predictor(learned: Learned, names: tuple[Name, ...]) -> Predictor:
+    source, sample = learned.source, learned.source.sample
+    function, held_out, noise, sets = source.ensemble.blend, source.ensemble.blended, None, None
+    if learned.calibration is None:
+        sets = thresholds(held_out, sample.Y, sample.weights)
+    else:
+        noise = learned.calibration.noise
+        function = chain(function, within(noise.support, sample.Y[:, 0], held_out[:, 0]))
+    return Predictor(
+        encoder=source.encoder,
+        function=function,
+        noise=noise,
+        validation=validate_source(source, function, names),
+        shift=None,
+        thresholds=sets,
+    )
+
+
+def _class_thresholds(chances: Floats, corrected: Corrected | None, log_error: float) -> Floats:
+    if corrected is None:
+        return thresholds(chances[:0], chances[:0], np.empty(0), chances, log_error)
+    weights = corrected.weights * (1 - corrected.labelled.atypical) + 1e-9
+    return thresholds(corrected.held_out, corrected.labelled.sample.Y, weights, chances, log_error)
 
 
 def _n_classes(domains: Domains) -> int:
@@ -107,7 +136,7 @@ def _support(domains: Domains, Y: Floats, settings: Settings) -> ResponseSupport
 
 def _calibrated(
     domains: Domains, settings: Settings, start: Calibration, prior: Average,
-    corrected: Corrected | None,
+    corrected: Corrected | None, log_error: float,
 ) -> tuple[Function, Noise, float]:  # fmt: skip
     """The mean within the response's support, the noise around it, and the labels' reach."""
     target, source, scale = prior.target, prior.target.source, start.noise.scale
@@ -124,16 +153,12 @@ def _calibrated(
     inside = chain(within(support, Y[:, 0], means[:, 0]))
     if corrected:
         features, mean = corrected.labelled.inputs[:, : target.width], inside(corrected.held_out)[:, 0]
-        held = HeldOut(sample.Y[:, 0], mean, corrected.weights, *scale.covariates(features, mean))
-        known = scale.novelty
-        assert isinstance(known, NearestDistance)
-        points = scale.inputs(np.r_[features, target.features[:_LABELLED_POINTS]]) * known.inverse_lengths
-        points = basis_points(points, systematic_sample(len(features), _LABELLED_POINTS))
-        scale = scale.replace(novelty=known.replace(centres=np.r_[known.centres, points]))
+        covariates = scale.covariates(features, mean)[0]
+        scale, widening = beside_labels(scale, features, target.features)
+        held = HeldOut(sample.Y[:, 0], mean, corrected.weights, covariates, widening)
     function = chain((corrected or prior).function, inside)
-    expected = max(linear_in(target.evidence, priors_for(False).log_error), 0)
     noise, reach = calibrate_target(
-        start, scale, function(target.inputs)[:, 0], held, expected=expected,
+        start, scale, function(target.inputs)[:, 0], held, expected=log_error,
         trust=_trust(corrected) if corrected else Trust(), support=support, linked=settings.linked,
     )  # fmt: skip
     return function, noise, reach

@@ -80,7 +80,10 @@ class ScaleModel(Record, tag="scale-model"):
         """Those of the log spread, n x 3, and each row's factor for its novelty."""
         Z = self.inputs(features)
         covariates = np.column_stack([np.ones(len(Z)), self.level(mean[:, None]), self.roughness(Z)])
-        return covariates, np.sqrt(1 + self.growth * np.maximum(self.novelty(Z)[:, 0] - 1, 0))
+        return covariates, self.widening(self.novelty(Z)[:, 0])
+
+    def widening(self, novelty: Floats) -> Floats:
+        return np.sqrt(1 + self.growth * np.maximum(novelty - 1, 0))
 
     def spread(self, covariates: Floats, widening: Floats) -> Floats:
         return np.exp((covariates @ self.coefficients).clip(-690, 400)) * widening
@@ -219,10 +222,13 @@ class Predictor(Record, tag="predictor"):
     noise: Noise | None  # None for classes
     validation: Validation
     shift: ShiftReport | None
+    thresholds: Floats | None = None  # of sets of classes, for evenly spaced shares of misses
 
     def check(self) -> None:
         d = self.encoder.width(self.n_inputs)
         expect(self.function.width(d) == 1 or self.noise is None, "outputs")
+        if self.thresholds is not None:
+            expect(self.thresholds.ndim == 1 and len(self.thresholds) > 1, "thresholds")
         if self.noise is not None:
             self.noise.scale.check_width(d)
 

@@ -30,6 +30,8 @@ _ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
 _WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
 _LEVEL_OFFSET = 0.02  # of the upper quartile's height above the lowest response
 _LEVEL_BINS = 6
+_HUBER_STEPS = 2
+_UNEVEN = 0.3  # a rank correlation
 _EFFICIENCY = 6  # the fall in variance for which errors are winsorised
 
 
@@ -137,17 +139,31 @@ def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensembl
     ensemble = fit(sample.Y)
     if classes or len(sample) < _FEWEST_ROWS:
         return ensemble
-    errors = (sample.Y - ensemble.blended)[:, 0]
-    errors -= np.median(errors)
+    y, robust = sample.Y[:, 0], ensemble
+    for _ in range(_HUBER_STEPS):
+        middle = np.median([member.fit.held_out[:, 0] for member in robust.members], axis=0)
+        if (excess := _excess(y - middle)) is None:
+            break
+        # What was cut off comes back as a constant, so that the mean is still the mean.
+        robust = fit((y - excess + np.average(excess, weights=sample.weights))[:, None])
+        errors = y - robust.blended[:, 0]
+        # That is wrong if the noise grows with the prediction.
+        ranks = np.argsort(np.argsort([np.abs(errors - np.median(errors)), robust.blended[:, 0]]))
+        if np.corrcoef(ranks)[0, 1] > _UNEVEN:
+            return ensemble
+    return robust
+
+
+def _excess(errors: Floats) -> Floats | None:
+    """What winsorising takes off each error, if their tails are heavy enough for it to pay."""
+    errors = errors - np.median(errors)
     errors /= (size := np.abs(errors).max() or 1.0)
     limits = np.quantile(np.abs(errors), _WINSORISED)
     variances = np.minimum(errors[:, None] ** 2, limits**2).mean(0) / _WINSORISED**2
     if not 0 < _EFFICIENCY * variances.min() < errors.var():
-        return ensemble
+        return None
     limit = limits[variances.argmin()]
-    excess = size * (errors - errors.clip(-limit, limit))
-    # What was cut off comes back as a constant, so that the mean is still the mean.
-    return fit(sample.Y - excess[:, None] + np.average(excess, weights=sample.weights))
+    return size * (errors - errors.clip(-limit, limit))
 
 
 def _wild_labels(features: Floats, sample: Sample) -> Flags:
