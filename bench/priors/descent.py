@@ -28,7 +28,7 @@ _CAUTION = 0.65  # the quantile of the growth of errors that is expected
 _ABSENT = -1e4
 _SIZE_OF_SHIFT = "margins", "disagreement"  # the evidence that the settings' weights follow
 # How often each number of labels is drawn, and how many cases a step.
-_COUNTS = {1: (0.3, 32), 2: (0.3, 32), 3: (0.4, 32), 5: (1, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.7, 6), 160: (0.9, 4), 320: (0.15, 2)}
+_COUNTS = {1: (0.3, 32), 2: (0.3, 32), 3: (0.4, 32), 5: (1, 32), 10: (3, 32), 20: (1.2, 24), 40: (3, 16), 80: (0.9, 6), 160: (1.5, 4), 320: (0.25, 2)}
 
 
 def _descend(groups: list[dict], loss: Callable[[], Tensor], steps: int) -> None:
@@ -209,13 +209,13 @@ class Twin:
             charges = p["optimism"] / n * squares[..., self.names.index(weighting.RESCALED), None]
             squares = squares + torch.where(torch.tensor([name == weighting.ALONE for name in self.names]), charges, 0)
 
-        at, rescaled = _stacked([1, np.log(n / weighting.REFERENCE_LABELS)]), torch.tensor([name in weighting.OWN_UNITS for name in self.names])
+        at, rescaled = _stacked([1, np.log(n / weighting.REFERENCE_LABELS)]), torch.tensor([name in weighting.OWN_UNITS and k == 1 for name in self.names])
         prior = p["labelled_log_weights"] @ at + p["carry_over"] * log_priors.clip(*weighting.CARRIED_RANGE)
         prior = prior - rescaled * p["atypical_penalty"] * atypical[:, None]
         prior = prior + _stacked([[0 if name in q.names else _ABSENT for name in self.names] for q in problems])
         own = torch.einsum("chnk,cn->ch", residuals**2, weights / weights.sum(1, keepdim=True)) + 1e-100
         own = own[:, None] / (1 + variances[:, :, 1:].sum(2, keepdim=True))
-        scales = p["freedom"] * torch.where(rescaled & (k == 1), own, p["log_noises"].exp()[:, None])
+        scales = p["freedom"] * torch.where(rescaled, own, p["log_noises"].exp()[:, None])
         logs = (p["freedom"] * scales.log() - (n + p["freedom"]) * (squares + scales).log()) / 2
         logs = logs - roots.diagonal(dim1=2, dim2=3).log().sum(2)[..., None]
         logs = prior[:, None] + p["setting_log_weights"][rescaled.long()].T + (p["temper"] @ at).exp() * logs

@@ -14,7 +14,7 @@ from .._runtime.types import Floats
 from .correction import Correction
 from .hypotheses import CARRIED, FEWEST_LABELS, KINDS, REFITTED, SENSORS, TARGET_ONLY, Hypothesis
 from .labels import atypicality, outlier_weights
-from .model import Chain, Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, total
+from .model import Chain, Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, constant, total
 from .priors import Priors
 from .sample import Sample
 from .target import Target
@@ -94,7 +94,7 @@ class Labelled:
         used, target = self.used, self.prior.target
         Y, names, predictions = self.sample.Y[used], [h.name for h in self.hypotheses], self.predictions[:, used]
         logs = log_priors(names, target.evidence, self.priors)
-        if len(Y) >= FEWEST_LABELS:
+        if len(Y) >= FEWEST_LABELS and not target.source.classes:
             level = np.average(Y, axis=0, weights=weights[used])
             names, logs, predictions = [*names, RESCALED], np.r_[logs, 0], np.r_[predictions, [level + 0 * Y]]
         folds, shared = self.folds.of_row, 0.0
@@ -142,7 +142,7 @@ class Corrected:
         slopes = {name: noise * terms[name].features.T @ dual for name, dual in zip(terms, posterior.duals, strict=True)}
         change = total(
             labelled.correction.function(slopes, labelled.priors.modulation),
-            chain(Columns(0, 0), Linear(np.empty((0, len(level))), level)),
+            constant(level),
         )
         link = Softmax(CLASS_SOFTNESS) if target.source.classes else None
         self.function = chain(labelled.anchored, total(self.average.function, change), link)

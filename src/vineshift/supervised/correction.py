@@ -58,9 +58,7 @@ class Correction:
             "gain": linear(scaled),
             "learners": linear(disagreement),
             "linear": _linear(None, Z, own, varies),
-            "relevant linear": _linear(None, Z, own, relevance),
             "principal": _principal(Z, own),
-            "clusters": _clusters(Z, own, _INVERSE_LENGTHS[1] * np.sqrt(relevance / (relevance.sum() or 1))),
             "smooth": _smooth(Z, own, _INVERSE_LENGTHS[0] * varies / (np.linalg.norm(varies) or 1)),
             "local": _smooth(Z, own, _INVERSE_LENGTHS[1] * relevance / (np.linalg.norm(relevance) or 1)),
         }
@@ -114,25 +112,15 @@ def _smooth(Z: Floats, labelled: Floats, inverse_lengths: Floats) -> Term:
     return Term(at(labelled), None, lambda b: basis.function(scale * b, 0 * b[0]), at)
 
 
-def _whitening(rows: Floats) -> Floats:
-    """Slopes that give the leading principal components of these rows about the same variance."""
-    variances, axes = principal_axes((rows - rows.mean(0)) / np.sqrt(len(rows)))
-    variances, axes = variances[-_COMPONENTS:], axes[:, -_COMPONENTS:]
-    slopes = axes / np.sqrt(variances + 1e-4 * variances.sum() + 1e-12)
-    return slopes / (np.sqrt((rows @ slopes).var(0).sum()) or 1)
-
-
 def _principal(Z: Floats, labelled: Floats) -> Term:
-    slopes, centre = _whitening(Z), Z.mean(0)
-    return Term((labelled - centre) @ slopes, None, lambda b: Linear(slopes @ b, -centre @ slopes @ b), lambda X: (X - centre) @ slopes)
+    """The leading principal components of the unlabelled rows, each with about the same variance."""
+    centre = Z.mean(0)
+    variances, axes = principal_axes((Z - centre) / np.sqrt(len(Z)))
+    variances, axes = variances[-_COMPONENTS:], axes[:, -_COMPONENTS:]
+    whiten = axes / np.sqrt(variances + 1e-4 * variances.sum() + 1e-12)
+    whiten /= np.sqrt((Z @ whiten).var(0).sum()) or 1
 
+    def function(slopes: Floats) -> Function:
+        return Linear(whiten @ slopes, -centre @ whiten @ slopes)
 
-def _clusters(Z: Floats, labelled: Floats, inverse_lengths: Floats) -> Term:
-    """The cluster kernel (Chapelle et al. 2002): smooth where the unlabelled rows are dense."""
-    centres = basis_points(Z * inverse_lengths, systematic_sample(len(Z), _PROBE_ROWS))
-    slopes = _whitening(matern(Z * inverse_lengths, centres))
-
-    def at(X: Floats) -> Floats:
-        return matern(X * inverse_lengths, centres) @ slopes
-
-    return Term(at(labelled), None, lambda b: Kernels(inverse_lengths, centres, slopes @ b), at)
+    return Term((labelled - centre) @ whiten, None, function, lambda X: (X - centre) @ whiten)

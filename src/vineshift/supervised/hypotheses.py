@@ -14,8 +14,11 @@ import numpy as np
 
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
-from .model import Columns, Function, Linear, Mapped, Softmax, Stack, chain
-from .sample import Sample
+from .._rows.folds import make_folds
+from .learners.linear import fit_linear
+from .learners.task import Task
+from .model import Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, constant
+from .sample import FOLDS, Sample
 from .source import learn
 from .target import Target
 
@@ -23,7 +26,7 @@ from .target import Target
 KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
 FEWEST_LABELS = 3
 _POOLED_LABELS = 8
-_POOLED_ROWS = 1500  # of the source, unless the target has more
+_POOLED_ROWS = 600, 1500  # of the source, for a number and for classes, unless the target has more
 _TARGET_WEIGHT = 3
 
 
@@ -43,12 +46,11 @@ def _unmapped(target: Target) -> str:
 def same_relation(target: Target) -> Iterator[Hypothesis]:
     """At most the inputs' distribution changed: covariate shift.
 
-    Beyond the source's rows its trend may go on as a line's does, or level off as the trees' does.
+    Beyond the source's rows the linear learners alone may hold up better than the blend.
     """
     ensemble = target.source.ensemble
     if target.assume != SENSORS or target.sensors is None:
         yield Hypothesis("source", _unmapped(target), target.blend(ensemble.shares))
-        yield Hypothesis("trees", _unmapped(target), target.blend(ensemble.shares_among("trees")))
         yield Hypothesis("lines", _unmapped(target), target.blend(ensemble.shares_among("linear")))
 
 
@@ -81,14 +83,38 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
     if len(labelled) < _POOLED_LABELS:
         return
     source, d = target.source, target.width
-    # A last feature marks the target's rows. It and the target's own indicators are 0 in the source.
-    marked = Stack((chain(Columns(0, d), sensors), chain(Columns(0, 0), Linear(np.empty((0, 1)), np.ones(1)))))
-    rows = systematic_sample(len(source.sample), max(_POOLED_ROWS, len(labelled)))
+    rows = systematic_sample(len(source.sample), max(_POOLED_ROWS[source.classes], len(labelled)))
+    # A further feature marks the target's rows. It and the target's own indicators are 0 in the source.
+    parts = [chain(Columns(0, d), sensors), constant(np.ones(1))]
     old = np.pad(source.features[rows], ((0, 0), (0, d + 1 - source.features.shape[1])))
+    if not source.classes:  # the source's prediction brings what its other rows knew
+        ensemble = source.ensemble
+        parts.append(target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares))
+        old = np.c_[old, ensemble.blended[rows]]
+    marked, inputs = Stack(tuple(parts)), target.to_inputs(target.encoder(labelled.X))
     both = source.sample[rows].joined(labelled, _TARGET_WEIGHT)
-    ensemble = learn(np.r_[old, marked(target.encoder(labelled.X))], both, source.classes, source.seed)
+    ensemble = learn(np.r_[old, marked(inputs)], both, source.classes, source.seed)
     kind = _unmapped(target) if sensors is None else SENSORS
-    yield Hypothesis("pooled", kind, chain(marked, ensemble.blend), ensemble.blended[len(rows) :])
+    function, held_out = chain(marked, ensemble.blend), ensemble.blended[len(rows) :]
+    yield (found := Hypothesis("pooled", kind, function, held_out))
+    if source.classes:
+        yield _self_trained(target, labelled, found)
+
+
+def _self_trained(target: Target, labelled: Sample, teacher: Hypothesis) -> Hypothesis:
+    """Classes are also clusters of the unlabelled rows, which the `teacher` labels for a line."""
+    chances, n = teacher.function(target.inputs), len(labelled)
+    Z = target.standardised(np.r_[target.encoder(labelled.X), target.inputs[:, : target.width]])
+    guesses = np.eye(chances.shape[1])[chances.argmax(1)]
+    weights = np.r_[_TARGET_WEIGHT * labelled.weights, chances.max(1) ** 2]
+    line = fit_linear(
+        Task(
+            Z=Z, Y=np.r_[labelled.Y, guesses], weights=weights, folds=make_folds(len(Z), FOLDS),
+            grouped=False, classes=True, seed=target.source.seed,
+        )
+    )  # fmt: skip
+    function = Sum((teacher.function, chain(target.standardised, line.function)), np.full(2, 1 / 2))
+    return Hypothesis("self-trained", teacher.kind, function, (teacher.held_out + line.held_out[:n]) / 2)
 
 
 def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:

@@ -284,3 +284,7 @@ def soft_clip(x: Floats, low: float, high: float, softness: float | Floats) -> F
 def affine(slope: float, intercept: float) -> Linear:
     """For one column."""
     return Linear(np.array([[slope]], float), np.array([intercept], float))
+
+
+def constant(values: Floats) -> Function:
+    return chain(Columns(0, 0), Linear(np.empty((0, len(values))), values))

@@ -73,19 +73,19 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     solved = (roots.transpose(0, 2, 1) @ whitened).reshape(-1, n, count, k)
     squares = (whitened**2).reshape(solved.shape).sum((1, 3))
     charges = np.zeros_like(squares)
-    if ALONE in problem.names:  # its held-out errors chose its penalties, and so flatter it
+    if RESCALED in problem.names:  # the held-out errors of a fit to the labels alone flatter it
         charges[:, problem.names.index(ALONE)] = priors.optimism / n * squares[:, -1]
     log_roots = np.log(roots.diagonal(axis1=1, axis2=2)).sum(1)
 
     log_count = np.log(n / REFERENCE_LABELS)
     log_prior = np.array([priors.labelled_log_weights[name] @ [1, log_count] for name in problem.names])
     log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
-    rescaled = np.isin(problem.names, OWN_UNITS)
+    rescaled = np.isin(problem.names, OWN_UNITS) & (k == 1)
     log_prior = log_prior + priors.setting_log_weights[rescaled.astype(int)].T - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
     log_prior += np.reshape(linear_in(problem.evidence, priors.setting_slopes), (-1, 1))
     own_noise = np.average((problem.residuals**2).sum(2), axis=1, weights=problem.weights) + 1e-100
     own_noise = own_noise / (1 + variances[:, [name != "offset" for name in grams]].sum(1, keepdims=True))
-    scales = priors.freedom * np.where(rescaled & (k == 1), own_noise, np.exp(priors.log_noises)[:, None])
+    scales = priors.freedom * np.where(rescaled, own_noise, np.exp(priors.log_noises)[:, None])
 
     def posterior(squares: Floats, log_roots: Floats, rows: Floats | int) -> Floats:
         """The last two axes are settings and hypotheses."""
