@@ -106,7 +106,6 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "spread by novelty": _set("calibration._GROWTH", 0.0),
     "spread by gaps": _set("predictive.GapDraws.spread", lambda _, mean, X: np.zeros(len(X))),
     "residual copula": _set("calibration._fit_residuals", _unlinked),
-    "tail keeps the mean": _set("calibration._with_mean", lambda margin, _: margin),
 }
 _HYPOTHESES = {name for k in (False, True) for name in priors_for(k).labelled_log_weights}
 OF_THE_TARGET: dict[str, Removal] = {

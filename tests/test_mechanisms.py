@@ -159,13 +159,6 @@ def heavy_tailed_noise(rng):
     return np.var(model.predict(X[600:]) - 2 * X[600:, 0])
 
 
-@case("tail keeps the mean", runs=3)
-def median_under_a_long_tail(rng):
-    X = rows(rng, 900)
-    model = vs.VineRegressor().fit(X[:600], 2 * X[:600, 0] + rng.lognormal(0, 2, 600))
-    return np.abs(model.predict_quantiles(X[600:], [0.5])[:, 0] - 2 * X[600:, 0] - 1).mean()
-
-
 @case("near copies")
 def cases_measured_three_times(rng):
     X = rows(rng, 700)
@@ -373,7 +366,7 @@ def labels_in_groups(rng):
 @case("reach of the labels", runs=2)
 def labels_from_the_first_weeks(rng):
     X = np.c_[rows(rng, 400, 3), np.linspace(-2, 2, 400)]
-    y = noisy(rng, smooth(X) + 0.4 * X[:, 3])
+    y = noisy(rng, smooth(X) + np.maximum(X[:, 3] + 1.5, 0) / 2)
     return interval_score(source_of(rng).adapt(X, first(y, 30)), X, y)
 
 

@@ -33,6 +33,7 @@ class Unlabelled(NamedTuple):
     floor: float  # a loss too small to matter, likewise
     spreads: np.ndarray | None  # that the source expects of those errors
     noise: float
+    left: dict[str, float]  # the evidence once the map of the inputs is allowed for
 
 
 class WithLabels(NamedTuple):
@@ -78,7 +79,7 @@ class Case:
             scale = scale.replace(inputs=self.prior.mapped(scale.inputs))
             covariates = scale.covariates(self.inputs, self.prior.function(self.inputs)[:, 0])
             spreads = scale.spread(*covariates) * calibration.sizes.mean() / noise
-        return Unlabelled(self.shift.table, self.weight, self.target.evidence, errors, self.floor, spreads, noise)
+        return Unlabelled(self.shift.table, self.weight, self.target.evidence, errors, self.floor, spreads, noise, self.prior.evidence)
 
     def with_labels(self, rows: np.ndarray) -> WithLabels:
         Y, noise = self._responses(self.shift.y_target[rows]), self.learned.source.noise

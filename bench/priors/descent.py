@@ -22,8 +22,8 @@ from .cases import Unlabelled, WithLabels
 
 _SETTINGS = 12
 _TOLERATED = 0.02  # harm, as a log ratio
-_HARM = 1.0, 0.7  # its extra weight without labels, and with them
-_DECAY = 5e-4
+_HARM = 0.7  # its extra weight
+_DECAY = 3e-4
 _CAUTION = 0.65  # the quantile of the growth of errors that is expected
 _ABSENT = -1e4
 _SIZE_OF_SHIFT = "margins", "disagreement"  # the evidence that the settings' weights follow
@@ -70,7 +70,7 @@ def fit_unlabelled(cases: list[Unlabelled], without: Collection[str]) -> dict[st
 
     def loss() -> Tensor:
         found = ratios(table * free)
-        harm = _HARM[0] * torch.relu(found - _TOLERATED)
+        harm = _HARM * torch.relu(found - _TOLERATED)
         return (weights * (torch.asinh(found) + harm)).mean() + _DECAY * (table[:, 1:] ** 2).sum()
 
     _descend([{"params": [table], "lr": 0.03}], loss, 1500)
@@ -90,7 +90,7 @@ def fit_log_error(cases: list[Unlabelled], priors: Priors) -> dict[str, float]:
         errors = errors * case.noise  # positive for the true class alone
         expected = impurity(np.where(errors > 0, 1 - errors, -errors))
         logs.append(np.log((errors.max(1).mean() + LEAST_IMPURITY) / (expected + LEAST_IMPURITY)))
-    return _quantile_line([case.evidence for case in cases], logs, cases)
+    return _quantile_line([case.left for case in cases], logs, cases)
 
 
 def fit_log_optimism(cases: list[WithLabels], priors: Priors) -> dict[str, float]:
@@ -130,7 +130,7 @@ class Twin:
             "signal_powers": 2 * torch.rand(_SETTINGS) - 1,
             "noise_powers": 2 * torch.rand(_SETTINGS) - 1,
             "log_noises": torch.zeros(_SETTINGS),
-            "setting_log_weights": torch.zeros(2, _SETTINGS) - torch.tensor([[0], [3]]),
+            "setting_log_weights": torch.zeros(3, _SETTINGS) - torch.tensor([[0], [2], [2]]),
             "setting_slopes": torch.zeros(len(self.pieces), _SETTINGS),
             "labelled_log_weights": torch.zeros(len(self.names), 2),
         }
@@ -163,7 +163,7 @@ class Twin:
             count = rng.choice(list(by_count), p=odds / odds.sum())
             batch = [by_count[count][k] for k in rng.integers(len(by_count[count]), size=_COUNTS[count][1])]
             ratios, weights = self.ratios(batch), _stacked([case.weight for case in batch])
-            harm, decay = _HARM[1] * torch.relu(ratios - _TOLERATED), (self.tables["setting_slopes"] ** 2).sum()
+            harm, decay = _HARM * torch.relu(ratios - _TOLERATED), (self.tables["setting_slopes"] ** 2).sum()
             return (weights * (ratios + harm)).mean() + _DECAY * decay
 
         _descend([{"params": list(self.tables.values()), "lr": 0.07}, {"params": list(self.numbers.values()), "lr": 0.02}], loss, steps)
@@ -218,7 +218,7 @@ class Twin:
         scales = p["freedom"] * torch.where(rescaled, own, p["log_noises"].exp()[:, None])
         logs = (p["freedom"] * scales.log() - (n + p["freedom"]) * (squares + scales).log()) / 2
         logs = logs - roots.diagonal(dim1=2, dim2=3).log().sum(2)[..., None]
-        logs = prior[:, None] + p["setting_log_weights"][rescaled.long()].T + (p["temper"] @ at).exp() * logs
+        logs = prior[:, None] + p["setting_log_weights"][weighting.setting_rows(self.names)].T + (p["temper"] @ at).exp() * logs
         evidence = _stacked([[q.evidence[piece] for piece in self.pieces] for q in problems])
         logs = logs + (evidence @ p["setting_slopes"])[..., None]
         posterior = torch.softmax(logs.reshape(cases, -1), 1).reshape(logs.shape)

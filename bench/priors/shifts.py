@@ -174,7 +174,7 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     old, new, y_new = X.iloc[source], X.iloc[np.r_[np.sort(target), test]], y[np.r_[np.sort(target), test]]
     if len(np.unique(y[source])) < 2 or len(np.unique(y[test])) < 2 or not np.isin(y_new, y[source]).all() and classes:
         return None
-    if rng.random() < (0.6 if kind.startswith("random") else 0.06):
+    if rng.random() < (0.6 if kind.startswith("random") else 0.15):
         new, kind = _distorted(new, rng), kind + " sensors"
     if not classes and rng.random() < (0.45 if made_up else 0.12):
         y_new, kind = _other_response(y_new.astype(float), new, rng), kind + " response"
@@ -224,12 +224,12 @@ def _distorted(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 
 def _other_response(y: np.ndarray, X: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
     """The response with an offset, a gain, other units, or another relation altogether."""
-    way, z = rng.integers(6), (y - y.mean()) / y.std()
+    way, z = rng.integers(7), (y - y.mean()) / y.std()
     if way == 0:
         return y + y.std() * rng.normal() * rng.choice([0.5, 2, 10])
     if way == 1:
         return y * np.exp(rng.normal(0, 0.4))
-    if way == 2:
+    if way in (2, 6):
         return y * np.exp(rng.normal(0, 3)) + y.std() * rng.normal()
     numbers = X.select_dtypes("number").rank(pct=True).fillna(0.5).to_numpy() - 0.5
     other = _relation(3.5 * numbers, rng) + rng.choice([0.1, 0.4]) * rng.normal(size=len(y))

@@ -57,6 +57,16 @@ class Average:
         kinds = self.kinds
         return self.target.sensors if 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY] else None
 
+    @cached_property
+    def evidence(self) -> dict[str, float]:
+        """The target's, less the part of the shift that the map of the inputs undoes."""
+        evidence, mapped = self.target.evidence, self.kinds[SENSORS]
+        return evidence | {
+            "margins": evidence["margins"] * (1 - mapped),
+            "distance": evidence["distance"] * (1 - mapped),
+            "disagreement": evidence["disagreement"] - mapped * evidence["agreement gained"],
+        }
+
     def mapped(self, function: Function) -> Function:
         """A function of the source's features, as one of the target's."""
         return chain(self.sensors, function)
@@ -106,7 +116,7 @@ class Labelled:
         return Problem(
             names=names,
             log_priors=logs,
-            evidence=target.evidence,
+            evidence=self.prior.evidence,
             residuals=residuals,
             grams={name: t.features @ t.features.T for name, t in self.correction.terms.items()},
             noise_sizes=self.noise_sizes[used],

@@ -43,7 +43,6 @@ _PRIOR_SPREAD = 0.15, 0.6  # of the log error: with no shift, and for each unit 
 _CARRIED_SLOPES = 0.85
 _UNCOVERED = 0.6  # the log of how much larger errors are, at least, where there is no label
 _HEAVY = 3  # the root mean square of residuals over their median size, from which tails are heavy
-_STRETCHED = 2.0  # the normal score beyond which a tail may be stretched
 _DRIFT = 0.25  # by which the log error on new rows differs from that on any number of labels
 
 
@@ -246,7 +245,6 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
     padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
     order = np.argsort(padded, kind="stable")
     margin = adaptive_kde(padded[None, order], masses[None, order] / masses.max(), heavy_tails=False)
-    margin = _with_mean(margin, float(np.average(padded, weights=masses)))
     # Under heavy tails, the least noise in a copula would move each conditional mean a long way.
     apart = np.abs(values - np.median(values))
     linked &= np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD
@@ -255,17 +253,6 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
         both, first = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]), np.zeros(1, np.int32)
         copula = fit_stacked(Edges(both, first, first + 1, weights / weights.max())).bank
     return Residuals(knots=knots, knot_scores=_KNOT_SCORES, margin=margin, copula=copula, grid=_GRID, nodes=_NODES)
-
-
-def _with_mean(margin: MarginBank, mean: float) -> MarginBank:
-    """With its longer tail stretched to give this mean, which smoothing may have moved."""
-    values, masses = margin.values(_NODES[None])[:, 0], softmax(-(_NODES**2) / 2)
-    starts = margin.values(np.array([[-_STRETCHED, _STRETCHED]]))[:, 0]
-    tails = np.array([np.minimum(values - starts[0], 0), np.maximum(values - starts[1], 0)]) @ masses
-    side = int(np.abs(tails).argmax())
-    stretch, knots = np.clip((mean - masses @ values) / tails[side], -3 / 4, 3), margin.knots.copy()
-    knots[:, 0] += stretch * (np.maximum if side else np.minimum)(knots[:, 0] - starts[side], 0)
-    return margin.replace(knots=knots)
 
 
 def _normal_noise(shape: int | tuple[int, int], seed: int) -> Floats:

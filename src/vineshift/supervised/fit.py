@@ -85,7 +85,7 @@ def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Pre
         sample = Sample.of(rows, _n_classes(domains))
         corrected = Corrected(Labelled(prior, sample, priors, learned.tail))
     function, noise, reach, sets = (corrected or prior).function, None, 1.0, None
-    log_error = max(linear_in(target.evidence, priors.log_error), 0)
+    log_error = max(linear_in(prior.evidence, priors.log_error), 0)
     if calibration is None:
         sets = _class_thresholds(function(target.inputs), corrected, log_error)
     else:

@@ -25,8 +25,9 @@ from .target import Target
 # What a user is told.
 KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
 FEWEST_LABELS = 3
-_POOLED_LABELS = 8
-_POOLED_ROWS = 600, 1500  # of the source, for a number and for classes, unless the target has more
+# For a number, and for classes.
+_POOLED_LABELS = 16, 8
+_POOLED_ROWS = 600, 1500  # of the source, unless the target has more
 _TARGET_WEIGHT = 3
 
 
@@ -80,7 +81,7 @@ def one_source(target: Target, labelled: Sample, sensors: Mapped | None) -> Iter
 
 def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
     """The response's copula changed in places, which learners find in both domains' rows."""
-    if len(labelled) < _POOLED_LABELS:
+    if len(labelled) < _POOLED_LABELS[target.source.classes]:
         return
     source, d = target.source, target.width
     rows = systematic_sample(len(source.sample), max(_POOLED_ROWS[source.classes], len(labelled)))

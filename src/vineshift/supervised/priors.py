@@ -34,7 +34,7 @@ class Priors(NamedTuple):
     signal_powers: Floats  # of the ratio of signal to noise, which multiplies those
     noise_powers: Floats  # of a row's size of noise, to give its variance
     log_noises: Floats  # the variance of the target's noise over the source's
-    setting_log_weights: Floats  # 2 x settings: in the source's units, and in others
+    setting_log_weights: Floats  # 3 x settings: for most hypotheses, "rescaled" and "target"
     setting_slopes: dict[str, Floats]  # of those, in each piece of evidence
 
 

@@ -213,7 +213,7 @@ def _comparison(predictions: Mapping[str, Floats], Y: Floats, weights: Floats, f
         found["errors"][name], found["standard_errors"][name] = mean, error
     if ADAPTED in losses:
         gain, error = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
-        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (1 / len(Y) if classes else 0)
+        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (5 / (2 * len(Y)) if classes else 0)
         clear = abs(gain) > error * stdtrit(count - 1, _CONFIDENCE)
         found["verdict"] = "hurt" if clear and gain < 0 else "helped" if clear and not behind else "unclear"
     return found

@@ -30,6 +30,11 @@ def log_priors(names: Sequence[str], evidence: dict[str, float], priors: Priors)
     return np.array([linear_in(evidence, priors.log_weights.get(name, {})) for name in names])
 
 
+def setting_rows(names: Sequence[str]) -> list[int]:
+    """Each hypothesis's row of `Priors.setting_log_weights`."""
+    return [1 + OWN_UNITS.index(name) if name in OWN_UNITS else 0 for name in names]
+
+
 @dataclass(frozen=True)
 class Problem:
     """The labelled rows as the rule sees them, in units of the source's noise."""
@@ -81,7 +86,7 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     log_prior = np.array([priors.labelled_log_weights[name] @ [1, log_count] for name in problem.names])
     log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
     rescaled = np.isin(problem.names, OWN_UNITS) & (k == 1)
-    log_prior = log_prior + priors.setting_log_weights[rescaled.astype(int)].T - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
+    log_prior = log_prior + priors.setting_log_weights[setting_rows(problem.names)].T - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
     log_prior += np.reshape(linear_in(problem.evidence, priors.setting_slopes), (-1, 1))
     own_noise = np.average((problem.residuals**2).sum(2), axis=1, weights=problem.weights) + 1e-100
     own_noise = own_noise / (1 + variances[:, [name != "offset" for name in grams]].sum(1, keepdims=True))

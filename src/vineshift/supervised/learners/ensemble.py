@@ -52,7 +52,9 @@ class Scale(NamedTuple):
             noise = spread * np.sqrt(np.average((Y - fit.held_out)[:, 0] ** 2, weights=self.task.weights))
             growth = Exp(float(min(noise, spread)), float(np.clip(centre + spread * Y.max(), 0, 30)))
             link = chain(affine(spread, centre), growth, affine(scale.spread[0], scale.centre[0] - scale.spread[0]))
-        return Fit(chain(fit.function, link), link(fit.held_out))
+        # A wild input can throw one held-out prediction so far that it would set the noise.
+        low, high = self.task.Y.min(), self.task.Y.max()
+        return Fit(chain(fit.function, link), link(fit.held_out.clip(2 * low - high, 2 * high - low)))
 
 
 class Member(NamedTuple):
@@ -124,5 +126,5 @@ def fit_ensemble(task: Task) -> Ensemble:
     members = [member._replace(fit=scales[member.scale].restored(member.fit)) for member in members]
     unit = 1.0 if response is None else response.spread[0]
     errors = np.column_stack([((member.fit.held_out - Y) / unit).ravel() for member in members])
-    shares = stacking_weights(errors, np.repeat(task.weights, Y.shape[1]), _STACKING_PENALTY)
+    shares = stacking_weights(errors, np.repeat(scales[-1].task.weights, Y.shape[1]), _STACKING_PENALTY)
     return Ensemble(scales, members, shares, basis)

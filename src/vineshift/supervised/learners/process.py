@@ -23,6 +23,7 @@ _SATURATED = 0.6  # degrees of freedom a basis point, from which there are twice
 _MOST_ROWS = 12_000
 _MIXED_ROWS = 2  # in a basis point
 _JITTER = 0.15  # of the distance between them
+_OUTLYING = 100  # times a usual squared norm
 _SEEDING_ROWS = 24
 _BATCH_ROWS = 128, 224
 _STEPS = 14
@@ -68,12 +69,13 @@ def basis_points(points: Floats, seeds: Longs) -> Floats:
     apart, count = distances(points[seeds], pool).round(7), min(_MIXED_ROWS, len(pool))
     nearest = np.sort(np.argpartition(apart, count - 1)[:, :count])
     shares = rng.dirichlet(np.full(count, 4.0), len(seeds))
-    spread = pool.std(0)
+    norms = squared_norms(pool)
+    spread = pool[norms <= _OUTLYING * np.quantile(norms, 3 / 4)].std(0)
     spread /= np.linalg.norm(spread) or 1
     reach = np.take_along_axis(apart, nearest, 1).max(1, keepdims=True)
     # Columns are drawn in the order of their spreads, so that their own order changes nothing.
     noise = rng.standard_normal((len(seeds), len(spread)))[:, np.argsort(np.argsort(spread))]
-    noise *= _JITTER * spread * np.maximum(reach, reach.mean() / 2 + _JITTER**2)
+    noise *= _JITTER * spread * np.maximum(reach, np.median(reach) / 2 + _JITTER**2)
     return np.einsum("mk,mkd->md", shares, pool[nearest]) + noise
 
 
