@@ -144,7 +144,9 @@ def _losses(seed: int, names: list[str]) -> list[tuple]:
                 errors = model.predict_proba(s.X_test) - (s.y_test[:, None] == model.classes_)
                 rows.append((seed, name, "Brier score", np.mean(errors**2) + 1e-3))
             else:
-                rows.append((seed, name, "error", np.mean((model.predict(s.X_test) - s.y_test) ** 2)))
+                rows.append(
+                    (seed, name, "error", np.mean((model.predict(s.X_test) - s.y_test) ** 2))
+                )
                 rows.append((seed, name, "intervals", interval_score(model, s.X_test, s.y_test)))
     return rows
 

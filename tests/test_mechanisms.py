@@ -73,7 +73,9 @@ def source_of(rng, d=4, shared=0.0, relation=smooth):
 def changed(rng, relation, labels, d=4, shared=0.0):
     """The error after adapting to a target with the same inputs and another relation."""
     X = rows(rng, 400, d, shared)
-    return mse(source_of(rng, d, shared).adapt(X, first(noisy(rng, relation(X)), labels)), X, relation(X))
+    return mse(
+        source_of(rng, d, shared).adapt(X, first(noisy(rng, relation(X)), labels)), X, relation(X)
+    )
 
 
 @case("linear learner")
@@ -93,7 +95,7 @@ def curved(rng):
 @case("trees")
 def steps(rng):
     X = rows(rng, 1500)
-    truth = np.sign(X).prod(1, where=[1, 1, 0, 0] == np.ones(4)) + (X[:, 2] > 1)
+    truth = np.sign(X).prod(1, where=np.ones(4) == [1, 1, 0, 0]) + (X[:, 2] > 1)
     return plain(X, noisy(rng, truth, 0.05), truth, 1000)
 
 
@@ -219,7 +221,9 @@ def gaps_that_training_never_had(rng):
 def skew_that_turns_with_the_mean(rng):
     X = rows(rng, 2400, 1)
     side = np.sign(X[:, 0])
-    model = vs.VineRegressor().fit(X[:2000], (3 * X[:, 0] + side * (rng.exponential(size=2400) - 1))[:2000])
+    model = vs.VineRegressor().fit(
+        X[:2000], (3 * X[:, 0] + side * (rng.exponential(size=2400) - 1))[:2000]
+    )
     median = 3 * X[:, 0] + side * (stats.expon.median() - 1)
     return np.abs(model.predict_quantiles(X, [0.5])[:, 0] - median).mean()
 
@@ -341,7 +345,10 @@ def no_labels_far_from_the_source(rng):
 @case("atypical labels")
 def labels_of_one_class(rng):
     y = rng.integers(2, size=1000)
-    X, labels = rows(rng, 1000) + 0.8 * y[:, None], np.where((y == 1) & (np.arange(1000) < 560), 1, np.nan)
+    X, labels = (
+        rows(rng, 1000) + 0.8 * y[:, None],
+        np.where((y == 1) & (np.arange(1000) < 560), 1, np.nan),
+    )
     model = vs.VineClassifier().fit(X[:500], y[:500], X_target=X[500:], y_target=labels[500:])
     return brier(model, X[500:], y[500:])
 

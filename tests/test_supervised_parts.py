@@ -29,7 +29,9 @@ seeds = st.integers(0, 2**32 - 1)
 def task(Z, y, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
     folds = np.arange(len(y)) % 4
-    return Task(Z=Z, Y=y[:, None], weights=weights, folds=folds, grouped=False, classes=False, seed=0)
+    return Task(
+        Z=Z, Y=y[:, None], weights=weights, folds=folds, grouped=False, classes=False, seed=0
+    )
 
 
 @given(seeds, st.integers(1, 70), st.integers(1, 70), st.sampled_from([0, 0.3]))
@@ -45,7 +47,9 @@ def test_a_margin_map_through_points_is_their_broken_line(seed, k):
     X, (knots, values) = 2 * rng.normal(size=(40, 3)), np.sort(rng.normal(size=(2, 3, k)))
     X[0, 0], X[1] = np.nan, knots[:, -1]
     arguments = X, knots, values, rng.random(3)
-    np.testing.assert_allclose(MarginMap.through(*arguments[1:])(X), twin.broken_lines(*arguments), atol=1e-9)
+    np.testing.assert_allclose(
+        MarginMap.through(*arguments[1:])(X), twin.broken_lines(*arguments), atol=1e-9
+    )
 
 
 @given(seeds, st.integers(1, 40))
@@ -125,17 +129,27 @@ def test_process_learns_which_columns_matter(rng):
 
 
 def test_basis_features_give_the_kernel_at_the_basis_points(rng):
-    centres, scales, slopes = rng.normal(size=(20, 3)), np.array([1, 2, 0.5]), rng.normal(size=(20, 2))
+    centres, scales, slopes = (
+        rng.normal(size=(20, 3)),
+        np.array([1, 2, 0.5]),
+        rng.normal(size=(20, 2)),
+    )
     basis = process.Basis(process.Kernel(scales, 0.3), centres)
     features = basis.features(centres / scales)
-    np.testing.assert_allclose(features @ features.T, twin.matern(centres, centres, 0.3, 1), atol=1e-5)
+    np.testing.assert_allclose(
+        features @ features.T, twin.matern(centres, centres, 0.3, 1), atol=1e-5
+    )
     at = rng.normal(size=(5, 3))
-    np.testing.assert_allclose(basis.function(slopes, np.ones(2))(at), basis.features(at) @ slopes + 1)
+    np.testing.assert_allclose(
+        basis.function(slopes, np.ones(2))(at), basis.features(at) @ slopes + 1
+    )
 
 
 def problem(rng, n, folds):
     priors, points = priors_for(False), rng.normal(size=(n, 2))
-    grams = {name: twin.matern(k * points, k * points) for k, name in enumerate(priors.log_variances)}
+    grams = {
+        name: twin.matern(k * points, k * points) for k, name in enumerate(priors.log_variances)
+    }
     return priors._replace(temper=np.zeros(2)), Problem(
         names=["source", "trees"], log_priors=np.array([0, -1.0]), residuals=rng.normal(size=(2, n, 1)),
         grams=grams, noise_sizes=np.ones(n), weights=rng.uniform(0.5, 2, n), signal=1, atypical=0, folds=folds,
@@ -146,8 +160,14 @@ def test_untempered_weights_are_the_posterior_of_multivariate_t_residuals(rng):
     priors, case = problem(rng, 20, None)
     posterior, logs = weigh(case, priors), []
     for sizes, noise in zip(posterior.variances, np.exp(priors.log_noises), strict=True):
-        shape = np.tensordot(sizes, list(case.grams.values()), 1) + np.diag(1 / case.weights + sizes.sum() / 1e6)
-        logs.append(stats.multivariate_t(shape=noise * shape, df=priors.freedom).logpdf(case.residuals[:, :, 0]))
+        shape = np.tensordot(sizes, list(case.grams.values()), 1) + np.diag(
+            1 / case.weights + sizes.sum() / 1e6
+        )
+        logs.append(
+            stats.multivariate_t(shape=noise * shape, df=priors.freedom).logpdf(
+                case.residuals[:, :, 0]
+            )
+        )
     logs = logs + priors.setting_log_weights[0][:, None] + priors.carry_over * case.log_priors
     logs += [priors.labelled_log_weights[name][0] for name in case.names]
     np.testing.assert_allclose(posterior.weights, softmax(logs), atol=1e-8)

@@ -53,7 +53,9 @@ class Case:
         """The fitted source is kept at `cache`, so delete that after changing a learner."""
         self.shift, self.priors = shift, priors
         with warnings.catch_warnings(action="ignore"):
-            self.domains: Domains = read_domains(shift.X_source, shift.y_source, X_target=shift.X_target, classes=shift.classes)
+            self.domains: Domains = read_domains(
+                shift.X_source, shift.y_source, X_target=shift.X_target, classes=shift.classes
+            )
             X_test = self.domains.schema.encode(shift.X_test)
         if not cache.exists():
             cache.write_bytes(pickle.dumps(learn_source(self.domains, Settings())))
@@ -63,7 +65,11 @@ class Case:
         self.prior = Average.without_labels(self.target, priors)
         self.inputs = self.target.to_inputs(self.target.encoder(X_test))
         self.truth = self._responses(shift.y_test) / source.noise
-        invented = "made up" in shift.table or "response" in shift.kind or shift.kind.startswith("random sensors")
+        invented = (
+            "made up" in shift.table
+            or "response" in shift.kind
+            or shift.kind.startswith("random sensors")
+        )
         self.weight = _INVENTED_WEIGHT if invented else 1.0
         self.floor = 0.003 / source.noise**2 if shift.classes else 0.0
 
@@ -73,13 +79,24 @@ class Case:
 
     def unlabelled(self) -> Unlabelled:
         noise, calibration, spreads = self.learned.source.noise, self.learned.calibration, None
-        errors = {h.name: self.truth - h.function(self.inputs) / noise for h in self.prior.hypotheses}
+        errors = {
+            h.name: self.truth - h.function(self.inputs) / noise for h in self.prior.hypotheses
+        }
         if calibration is not None:
             scale = calibration.noise.scale
             scale = scale.replace(inputs=self.prior.mapped(scale.inputs))
             covariates = scale.covariates(self.inputs, self.prior.function(self.inputs)[:, 0])
             spreads = scale.spread(*covariates) * calibration.sizes.mean() / noise
-        return Unlabelled(self.shift.table, self.weight, self.target.evidence, errors, self.floor, spreads, noise, self.prior.evidence)
+        return Unlabelled(
+            self.shift.table,
+            self.weight,
+            self.target.evidence,
+            errors,
+            self.floor,
+            spreads,
+            noise,
+            self.prior.evidence,
+        )
 
     def with_labels(self, rows: np.ndarray) -> WithLabels:
         Y, noise = self._responses(self.shift.y_target[rows]), self.learned.source.noise
@@ -90,7 +107,10 @@ class Case:
         predictions = [h.function(inputs) for h in labelled.hypotheses]
         if RESCALED in problem.names:
             predictions.append(np.average(Y, axis=0, weights=problem.weights) + 0 * truth)
-        cross = {name: (at @ correction.terms[name].features.T).astype("f4") for name, at in correction.features(inputs).items()}
+        cross = {
+            name: (at @ correction.terms[name].features.T).astype("f4")
+            for name, at in correction.features(inputs).items()
+        }
         return WithLabels(
             table=self.shift.table, weight=self.weight, problem=problem, cross_grams=cross,
             noise_sizes=correction.noise_size(inputs)[:, 0], errors=truth - np.array(predictions) / noise,

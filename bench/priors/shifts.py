@@ -33,7 +33,13 @@ TABLES = (
     Table("auto_mpg", "mpg", "origin model_year", "name"),
     Table("beijing_air_3sites", "O3", "station year month", "No day", in_time=True),
     Table("beijing_air_3sites", "PM2.5", "station year month", "No day PM10", in_time=True),
-    Table("bike_sharing_hour", "cnt", "yr season workingday", "instant dteday casual registered", in_time=True),
+    Table(
+        "bike_sharing_hour",
+        "cnt",
+        "yr season workingday",
+        "instant dteday casual registered",
+        in_time=True,
+    ),
     Table("boston_housing", "MEDV", "RAD"),
     Table("california_housing", "median_house_value", "ocean_proximity"),
     Table("concrete", "strength", "age"),
@@ -55,7 +61,13 @@ TABLES = (
     Table("field/audi_used", "price", "year transmission fuelType"),
     Table("field/rand_hie", "mdvis", "site", "meddol"),
     Table("field/flights", "arr_delay", "origin carrier month"),
-    Table("field/garments", "actual_productivity", "department team quarter", "date incentive", in_time=True),
+    Table(
+        "field/garments",
+        "actual_productivity",
+        "department team quarter",
+        "date incentive",
+        in_time=True,
+    ),
     Table("field/wheat_kernels", "protein", "set"),
     Table("gas_sensor_drift", "gas", "batch", "concentration", classes=True),
     Table("isolet_parts123", "letter", "part", classes=True),
@@ -63,7 +75,14 @@ TABLES = (
     Table("page_blocks", "class", classes=True),
     Table("wifi_localization", "room", classes=True),
     Table("field/weather_aus", "RainTomorrow", "Location", "Date", classes=True),
-    Table("field/bank_marketing", "y", "period job", "duration emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed", classes=True, in_time=True),
+    Table(
+        "field/bank_marketing",
+        "y",
+        "period job",
+        "duration emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed",
+        classes=True,
+        in_time=True,
+    ),
     Table("field/elec2", "class", "fifth", classes=True, in_time=True),
     Table("field/office_caltech_surf", "label", "domain", classes=True),
 )
@@ -96,15 +115,24 @@ def simulate(seed: int, classes: bool) -> Shift:
 def label_sets(shift: Shift, seed: int) -> Iterator[np.ndarray]:
     """Rows to label: a few, some and many. Mostly at random, but also in a run, or from one end."""
     rng, n = np.random.default_rng([seed, 2]), len(shift.y_target)
-    counts = rng.choice([1, 2, 3, 5, 5, 10, 10, 10, 10, 10, 10]), rng.choice([20, 40, 40]), rng.choice([80, 80, 160, 160, 160, 320, *[n + 1] * 4])
+    counts = (
+        rng.choice([1, 2, 3, 5, 5, 10, 10, 10, 10, 10, 10]),
+        rng.choice([20, 40, 40]),
+        rng.choice([80, 80, 160, 160, 160, 320, *[n + 1] * 4]),
+    )
     for count in (count for count in counts if count <= n):
         key, way = rng.random(n), rng.random()
         if way < 0.04:
             key = np.roll(np.arange(n), rng.integers(n))
         elif way < 0.12:
             numbers = shift.X_target.select_dtypes("number")
-            cause = shift.y_target if way < 0.08 else numbers.iloc[:, rng.integers(numbers.shape[1])]
-            key = rng.choice([-1, 1]) * pd.Series(cause).rank(pct=True).fillna(0.5).to_numpy() + key / 5
+            cause = (
+                shift.y_target if way < 0.08 else numbers.iloc[:, rng.integers(numbers.shape[1])]
+            )
+            key = (
+                rng.choice([-1, 1]) * pd.Series(cause).rank(pct=True).fillna(0.5).to_numpy()
+                + key / 5
+            )
         yield np.sort(np.argsort(key)[:count])
 
 
@@ -124,8 +152,12 @@ def _made_up(rng: np.random.Generator, classes: bool) -> pd.DataFrame:
         y = rng.integers(count := rng.integers(2, 6), size=n)
         X += (rng.normal(size=(count, d)) * rng.uniform(1, 3.5) / np.sqrt(d))[y]
     else:
-        y = _relation(X, rng) + np.exp(rng.uniform(-2.5, 0.3)) * rng.standard_t(rng.choice([4, 50]), n)
-    return pd.DataFrame(np.where(rng.random(d) < 0.15, np.exp(X / 2), X)).add_prefix("x").assign(y=y)
+        y = _relation(X, rng) + np.exp(rng.uniform(-2.5, 0.3)) * rng.standard_t(
+            rng.choice([4, 50]), n
+        )
+    return (
+        pd.DataFrame(np.where(rng.random(d) < 0.15, np.exp(X / 2), X)).add_prefix("x").assign(y=y)
+    )
 
 
 def _relation(Z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -146,7 +178,9 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     y, X = X[table.response].to_numpy(), X.drop(columns=table.response)
     domains = table.domains.split()
     allowed = {"domain": bool(domains), "period": table.in_time}
-    odds = np.array([weight if allowed.get(name, True) else 0 for name, weight in _SPLITS.items()], float)
+    odds = np.array(
+        [weight if allowed.get(name, True) else 0 for name, weight in _SPLITS.items()], float
+    )
     odds[-1] *= 3 if made_up else 1
     kind = str(rng.choice(list(_SPLITS), p=odds / odds.sum()))
     in_source, in_target, X = _part(X, kind, domains, rng)
@@ -154,7 +188,11 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
         X = X.iloc[:, :: -(-X.shape[1] // _MOST_COLUMNS)]
     if classes:
         cuts = rng.uniform(0.1, 0.9, rng.choice([1, 1, 1, 2]))
-        y = pd.factorize(y, sort=True)[0] if natural else np.digitize(y, np.quantile(y, np.sort(cuts)))
+        y = (
+            pd.factorize(y, sort=True)[0]
+            if natural
+            else np.digitize(y, np.quantile(y, np.sort(cuts)))
+        )
         in_target &= np.isin(y, np.unique(y[in_source])[:8])
         in_source &= np.isin(y, np.unique(y[in_source])[:8])
         if rng.random() < 0.3:
@@ -171,8 +209,16 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
         test, kind = rng.permutation(test)[:300], kind + " forward"
     else:
         test, target = np.split(target, [min(len(target) // 2, 300)])
-    old, new, y_new = X.iloc[source], X.iloc[np.r_[np.sort(target), test]], y[np.r_[np.sort(target), test]]
-    if len(np.unique(y[source])) < 2 or len(np.unique(y[test])) < 2 or not np.isin(y_new, y[source]).all() and classes:
+    old, new, y_new = (
+        X.iloc[source],
+        X.iloc[np.r_[np.sort(target), test]],
+        y[np.r_[np.sort(target), test]],
+    )
+    if (
+        len(np.unique(y[source])) < 2
+        or len(np.unique(y[test])) < 2
+        or (not np.isin(y_new, y[source]).all() and classes)
+    ):
         return None
     if rng.random() < (0.6 if kind.startswith("random") else 0.15):
         new, kind = _distorted(new, rng), kind + " sensors"
@@ -182,9 +228,31 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     return Shift(table.name, kind, classes, old, y[source], new[:m], y_new[:m], new[m:], y_new[m:])
 
 
-def _part(X: pd.DataFrame, kind: str, domains: list[str], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+def _part(
+    X: pd.DataFrame, kind: str, domains: list[str], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
     """Which rows may be the source's and the target's, and the columns that are left."""
-    n, hidden = len(X), [name for name in domains if name in ("instrument", "batch", "part", "set", "split", "subject", "domain", "period", "fifth", "zipcode", "area")]
+    n, hidden = (
+        len(X),
+        [
+            name
+            for name in domains
+            if name
+            in (
+                "instrument",
+                "batch",
+                "part",
+                "set",
+                "split",
+                "subject",
+                "domain",
+                "period",
+                "fifth",
+                "zipcode",
+                "area",
+            )
+        ],
+    )
     key = rng.random(n)
     if kind == "period":
         key = np.arange(n, dtype=float)
@@ -195,7 +263,9 @@ def _part(X: pd.DataFrame, kind: str, domains: list[str], rng: np.random.Generat
         key = codes * rng.choice([-1.0, 1.0]) if ordered else rng.random(codes.max() + 1)[codes]
     elif kind != "random":
         name = rng.choice(X.drop(columns=hidden).select_dtypes("number").columns)
-        key = rng.choice([-1, 1]) * X[name].rank(pct=True).fillna(0.5).to_numpy() + rng.choice([0, 0.1, 0.3]) * rng.normal(size=n)
+        key = rng.choice([-1, 1]) * X[name].rank(pct=True).fillna(0.5).to_numpy() + rng.choice(
+            [0, 0.1, 0.3]
+        ) * rng.normal(size=n)
         hidden += [name] if kind == "hidden" else []
     low, high = np.quantile(key, np.sort(rng.uniform(0.25, 0.8, 2)), method="lower")
     source, target = key <= low, key > high
@@ -214,11 +284,15 @@ def _distorted(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     for name in measured:
         if common is None and rng.random() > share:
             continue
-        offset, gain, bend = rng.normal(size=3) if common is None else common + 0.05 * rng.normal(size=3)
+        offset, gain, bend = (
+            rng.normal(size=3) if common is None else common + 0.05 * rng.normal(size=3)
+        )
         z = (X[name] - X[name].mean()) / X[name].std()
         if bend > 0.8:
             z = np.expm1(z.clip(-4, 4) * min(size, 2) / 2) * 2 / min(size, 2)
-        X[name] = X[name].mean() + X[name].std() * (z * np.exp(gain * min(size, 3) / 5) + size * offset)
+        X[name] = X[name].mean() + X[name].std() * (
+            z * np.exp(gain * min(size, 3) / 5) + size * offset
+        )
     return X
 
 

@@ -110,7 +110,9 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
         raise ValueError(f"it holds an unknown estimator, {name!r}")
     # Importing an estimator registers the records that it is made of.
     estimator = name and getattr(import_module("vineshift"), name)
-    state = decode(index["state"], cache(lambda k: _read_array(archive, archive.getinfo(f"{k}.npy"))))
+    state = decode(
+        index["state"], cache(lambda k: _read_array(archive, archive.getinfo(f"{k}.npy")))
+    )
     state = rewrite(migrated(state, int(index["version"])), build)
     if estimator:
         return estimator._restore(state)

@@ -44,7 +44,9 @@ def _linear(slopes: Any, intercept: Any) -> Node:
 def _kernels(expansion: Node, coefficients: np.ndarray) -> Node:
     old = _of(expansion)
     coefficients = coefficients.reshape(len(coefficients), -1)
-    return _node("kernels", inverse_lengths=old.relevance, centres=old.centres, coefficients=coefficients)
+    return _node(
+        "kernels", inverse_lengths=old.relevance, centres=old.centres, coefficients=coefficients
+    )
 
 
 def _softmax(softness: float, power: float, floor: float) -> Node:
@@ -52,7 +54,11 @@ def _softmax(softness: float, power: float, floor: float) -> Node:
 
 
 def _encoder(fields: _Fields) -> Node:
-    added = {"incomplete": fields.pop("gappy"), "looked_up": np.empty(0, np.int64), "tables": np.empty((0, 1))}
+    added = {
+        "incomplete": fields.pop("gappy"),
+        "looked_up": np.empty(0, np.int64),
+        "tables": np.empty((0, 1)),
+    }
     return Node("encoder", fields | added)
 
 
@@ -64,22 +70,32 @@ def _standardiser(fields: _Fields) -> Node:
 def _trees(fields: _Fields) -> Node:
     """A node's value was its fourth word."""
     nodes = fields["nodes"]
-    return Node("trees", fields | {"nodes": nodes[:, :3].copy(), "values": nodes[:, 3:].copy().view(np.float32)})
+    return Node(
+        "trees",
+        fields | {"nodes": nodes[:, :3].copy(), "values": nodes[:, 3:].copy().view(np.float32)},
+    )
 
 
 def _broken_margins(points: np.ndarray) -> Node:
     d, k = len(points), max(points.shape[1], 2)
     knots = np.ones((d, k, 4))
     knots[:, :, 0], knots[:, :, 1] = points, np.linspace(-1, 1, k)
-    ends, starts = np.tile([1, 1, 1, 0, 0, -np.inf, np.inf], (d, 1)), k * np.arange(d + 1, dtype=np.int64)
-    return _node("margin_bank", knots=knots.reshape(-1, 4), starts=starts, ends=ends, widest=np.zeros(d))
+    ends, starts = (
+        np.tile([1, 1, 1, 0, 0, -np.inf, np.inf], (d, 1)),
+        k * np.arange(d + 1, dtype=np.int64),
+    )
+    return _node(
+        "margin_bank", knots=knots.reshape(-1, 4), starts=starts, ends=ends, widest=np.zeros(d)
+    )
 
 
 def _column_map(fields: _Fields) -> Node:
     """Its broken lines become two margins that have the same scores at their knots."""
     source, target = (_broken_margins(fields[name]) for name in ("values", "knots"))
     margins = _node("margin-map", source=source, target=target, reach=1.0, slopes=fields["slopes"])
-    mapped = _node("mapped", columns=np.arange(len(fields["slopes"]), dtype=np.int64), margins=margins)
+    mapped = _node(
+        "mapped", columns=np.arange(len(fields["slopes"]), dtype=np.int64), margins=margins
+    )
     return _chain(mapped, _node("clip", low=-_FAR, high=_FAR, softness=0.0))
 
 
@@ -89,7 +105,9 @@ def _candidate(view: Any, candidate: Any) -> Node:
     parts = [_linear(formula.slopes, formula.intercept)]
     if len(formula.coefficients):
         parts.append(_kernels(view.expansion, formula.coefficients))
-    parts += [_kernels(*local) for local in zip(formula.local, formula.local_coefficients, strict=True)]
+    parts += [
+        _kernels(*local) for local in zip(formula.local, formula.local_coefficients, strict=True)
+    ]
     if formula.tree_share and view.trees is not None:
         parts.append(_sum([view.trees], [formula.tree_share]))
     restore = _linear(output.spread, output.centre)
@@ -97,13 +115,19 @@ def _candidate(view: Any, candidate: Any) -> Node:
         centre, spread = float(output.log_centre[0]), float(output.log_spread[0])
         ceiling = float(np.clip(centre + candidate.ceiling * spread, 0, 30))
         growth = _node("exp", noise=candidate.noise * spread, ceiling=ceiling)
-        restore = _chain(_linear(spread, centre), growth, _linear(output.spread, output.centre - output.spread))
+        restore = _chain(
+            _linear(spread, centre), growth, _linear(output.spread, output.centre - output.spread)
+        )
     return _chain(candidate.column_map, view.filler, _sum(parts), restore)
 
 
 def _scorer(view: Any, scorer: Any) -> Node:
     """From standardised inputs to the classes' probabilities."""
-    parts, line, link = [_linear(scorer.slopes, scorer.intercepts)], _of(scorer.discriminant), _of(scorer.link)
+    parts, line, link = (
+        [_linear(scorer.slopes, scorer.intercepts)],
+        _of(scorer.discriminant),
+        _of(scorer.link),
+    )
     if scorer.discriminant_share:
         discriminant = _chain(_linear(line.slopes, line.intercepts), _softmax(0.0, 1.0, 0.0))
         parts.append(_sum([discriminant], [scorer.discriminant_share]))
@@ -111,7 +135,9 @@ def _scorer(view: Any, scorer: Any) -> Node:
         parts.append(_kernels(view.expansion, scorer.coefficients))
     if scorer.local is not None:
         parts.append(_kernels(scorer.local, scorer.local_coefficients))
-    return _chain(scorer.column_map, view.filler, _sum(parts), _softmax(link.softness, link.power, 1e-5))
+    return _chain(
+        scorer.column_map, view.filler, _sum(parts), _softmax(link.softness, link.power, 1e-5)
+    )
 
 
 def _weighted(views: Any, groups: Any, weights: Any, convert: Any) -> Node:
@@ -130,7 +156,13 @@ def _gap_draws(view: Any, encoder: Any) -> Node:
     draws = (noise[:d] + loadings @ noise[d:]).T
     origins = np.r_[encoder.numeric, encoder.level_columns, encoder.incomplete]
     columns = np.flatnonzero(~np.isin(origins, encoder.incomplete))
-    return _node("gap-draws", standardiser=view.inputs, imputer=view.filler, draws=draws / draws.std(0), columns=columns)
+    return _node(
+        "gap-draws",
+        standardiser=view.inputs,
+        imputer=view.filler,
+        draws=draws / draws.std(0),
+        columns=columns,
+    )
 
 
 def _regressor(fields: _Fields) -> Node:
@@ -144,17 +176,35 @@ def _regressor(fields: _Fields) -> Node:
         inputs=_chain(view.inputs, around.column_map, view.filler),
         level=_node("log", lowest=level.lowest, offset=level.knee),
         roughness=_chain(around.roughness, _node("log", lowest=_SMOOTHEST - 1, offset=_SMOOTHEST)),
-        novelty=_node("nearest-distance", inverse_lengths=expansion.relevance, centres=centres, usual=around.usual),
+        novelty=_node(
+            "nearest-distance",
+            inverse_lengths=expansion.relevance,
+            centres=centres,
+            usual=around.usual,
+        ),
         coefficients=old.spread + [old.spread[2] * np.log(_SMOOTHEST), 0, 0],
         growth=0.25,
         gaps=_gap_draws(view, _of(old.encoder)),
     )
     axes = {"knot_scores": (2.5, 41), "grid": (2.5, 81), "nodes": (6, 193)}
-    residuals = old.response.fields | {name: np.linspace(-end, end, n) for name, (end, n) in axes.items()}
+    residuals = old.response.fields | {
+        name: np.linspace(-end, end, n) for name, (end, n) in axes.items()
+    }
     line = -np.inf, np.inf
-    support = _node("response-support", low=line[0], high=line[1], softness=0.0, whole=False, levels=None, bounds=line, log_unseen=-7.0)
+    support = _node(
+        "response-support",
+        low=line[0],
+        high=line[1],
+        softness=0.0,
+        whole=False,
+        levels=None,
+        bounds=line,
+        log_unseen=-7.0,
+    )
     noise = _node("noise", scale=scale, residuals=Node("residuals", residuals), support=support)
-    return _predictor(old, _weighted(blend.views, blend.candidates, blend.weights, _candidate), noise)
+    return _predictor(
+        old, _weighted(blend.views, blend.candidates, blend.weights, _candidate), noise
+    )
 
 
 def _classifier(fields: _Fields) -> Node:
@@ -163,7 +213,14 @@ def _classifier(fields: _Fields) -> Node:
 
 
 def _predictor(old: Any, function: Node, noise: Node | None) -> Node:
-    return _node("predictor", encoder=old.encoder, function=function, noise=noise, validation=old.validation, shift=old.shift)
+    return _node(
+        "predictor",
+        encoder=old.encoder,
+        function=function,
+        noise=noise,
+        validation=old.validation,
+        shift=old.shift,
+    )
 
 
 # Records that are not named here are read by those that hold them. A kept source keeps its rows.

@@ -23,7 +23,11 @@ def squared_norms(points: Floats) -> Floats:
 
 
 def matern(
-    points: Floats, centres: Floats, trend: float = 0.0, constant: float = 0.0, norms: Floats | None = None
+    points: Floats,
+    centres: Floats,
+    trend: float = 0.0,
+    constant: float = 0.0,
+    norms: Floats | None = None,
 ) -> Floats:
     """The Matern 3/2 kernel (1 + r) exp(-r) between two sets of rows.
 

@@ -13,8 +13,8 @@ from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._recipe import Recipe
 from .._runtime.threads import thread_count
-from .._runtime.types import Flags, Floats, Longs
-from ..margins.bank import LOW_SCALE, STEP, MarginBank
+from .._runtime.types import Floats, Longs
+from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins
 from ..margins.training import prepare
 from ..shift.report import ShiftReport
@@ -85,7 +85,9 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
         links = [tree.links for tree in vine.layers]
         trees = fit_trees(training.scores(source_bank), training, recipe, Policy(), links)
         margins = MarginMap(source_bank, vine.bank, reach, np.full(len(columns), np.nan))
-        return Alignment(schema, report, np.array(columns), margins, source_trees=trees, target_trees=vine.layers)
+        return Alignment(
+            schema, report, np.array(columns), margins, source_trees=trees, target_trees=vine.layers
+        )
     moved = [
         j
         for j in range(len(columns))
@@ -97,7 +99,12 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
         _own_values(bank, rows, moved)
         for bank, rows in ((source_bank, source), (vine.bank, target))
     )
-    return Alignment(schema, report, np.array(columns)[moved], MarginMap(old, new, reach, np.full(len(moved), np.nan)))
+    return Alignment(
+        schema,
+        report,
+        np.array(columns)[moved],
+        MarginMap(old, new, reach, np.full(len(moved), np.nan)),
+    )
 
 
 def _own_values(bank: MarginBank, rows: Rows, columns: list[int]) -> MarginBank:

@@ -35,7 +35,9 @@ class MarginMap(Record, tag="margin-map"):
     def through(cls, knots: Floats, values: Floats, slopes: Floats) -> MarginMap:
         """Broken lines through these points, which are columns x points."""
         scores = np.linspace(-_REACH, _REACH, knots.shape[1])
-        return cls(piecewise_linear(values, scores), piecewise_linear(knots, scores), _REACH, slopes)
+        return cls(
+            piecewise_linear(values, scores), piecewise_linear(knots, scores), _REACH, slopes
+        )
 
     @classmethod
     def linear(cls, before: Floats, after: Floats, slopes: Floats) -> MarginMap:
@@ -93,12 +95,16 @@ def match_quantiles(source: Floats, target: Floats, n_independent: float) -> Mar
     (centre, spread), (new_centre, new_spread) = map(winsorised_moments, samples)
     values, knots = (order_statistics(np.sort(X, axis=0), _LEVELS).T for X in samples)
     varies = (spread > 0) & (new_spread > 0)
-    slopes = np.divide(spread, new_spread, out=np.ones(len(spread)), where=varies).clip(1e-100, 1e100)
+    slopes = np.divide(spread, new_spread, out=np.ones(len(spread)), where=varies).clip(
+        1e-100, 1e100
+    )
     straight = centre[:, None] + slopes[:, None] * (knots - new_centre[:, None])
     # Where a value repeats, it goes to the middle of the source's matching quantiles.
     tied = knots[:, :, None] == knots[:, None]
     bend = (tied * values[:, None]).sum(2) / tied.sum(2) - straight
-    misfit = np.sqrt(np.mean((bend[:, 2:-2] / np.where(varies, spread, np.inf)[:, None]) ** 2, axis=1))
+    misfit = np.sqrt(
+        np.mean((bend[:, 2:-2] / np.where(varies, spread, np.inf)[:, None]) ** 2, axis=1)
+    )
     share = 1 - np.minimum(_CHANCE_MISFIT**2 / n_independent / (misfit**2 + 1e-12), 1)
     values = np.maximum.accumulate(straight + share[:, None] * bend, axis=1)
     return MarginMap.through(knots, values, slopes)

@@ -71,7 +71,9 @@ class SupervisedEstimator(VineEstimator):
         """What is saved of this fitted model."""
         raise NotImplementedError
 
-    def _model_of(self, domains: Domains, settings: Settings, learned: Learned | None) -> tuple[Any, Learned | None]:
+    def _model_of(
+        self, domains: Domains, settings: Settings, learned: Learned | None
+    ) -> tuple[Any, Learned | None]:
         learned = learned or learn_source(domains, settings)
         return fit_predictor(domains, settings, learned), learned
 
@@ -81,7 +83,9 @@ class SupervisedEstimator(VineEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        domains = read_domains(X, one_column(y), sample_domain, y_target=one_column(y_target), **arguments)
+        domains = read_domains(
+            X, one_column(y), sample_domain, y_target=one_column(y_target), **arguments
+        )
         domains = replace(domains, response_name=name_of(y))
         if np.isnan(np.asarray(domains.source.y)).all():
             gaps = "NaN" if domains.classes is None else "NaN or None"

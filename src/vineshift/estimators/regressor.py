@@ -138,7 +138,13 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
             together, so errors and intervals are those of a new group.
         """
         return self._fit(
-            X, y, sample_domain, y_target, X_target=X_target, sample_weight=sample_weight, groups=groups
+            X,
+            y,
+            sample_domain,
+            y_target,
+            X_target=X_target,
+            sample_weight=sample_weight,
+            groups=groups,
         )
 
     def adapt(
@@ -151,11 +157,17 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         return self._adapt(None, X_target, y_target, sample_weight, groups)
 
     def _settings(self) -> Settings:
-        if self.kind is not None and check_option(self.kind, "kind", KINDS) != "continuous" and self.method != "auto":
+        if (
+            self.kind is not None
+            and check_option(self.kind, "kind", KINDS) != "continuous"
+            and self.method != "auto"
+        ):
             raise ValueError(f"kind needs method='auto'; for {self.method!r} it is continuous")
         return replace(super()._settings(), kind=self.kind, bounds=self.bounds)
 
-    def _model_of(self, domains: Domains, settings: Settings, learned: Learned | None) -> tuple[Any, Learned | None]:
+    def _model_of(
+        self, domains: Domains, settings: Settings, learned: Learned | None
+    ) -> tuple[Any, Learned | None]:
         if self.method == "auto":
             return super()._model_of(domains, settings, learned)
         recipe = recipe_for(self.method, self.max_trees)

@@ -14,7 +14,17 @@ from .._runtime.types import Floats
 from .correction import Correction
 from .hypotheses import CARRIED, FEWEST_LABELS, KINDS, REFITTED, SENSORS, TARGET_ONLY, Hypothesis
 from .labels import atypicality, outlier_weights
-from .model import Chain, Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, constant, total
+from .model import (
+    Chain,
+    Function,
+    Mapped,
+    Softmax,
+    Stack,
+    Sum,
+    chain,
+    constant,
+    total,
+)
 from .priors import Priors
 from .sample import Sample
 from .target import Target
@@ -55,7 +65,11 @@ class Average:
     def sensors(self) -> Mapped | None:
         """The map of the inputs, if it is more likely than not."""
         kinds = self.kinds
-        return self.target.sensors if 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY] else None
+        return (
+            self.target.sensors
+            if 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY]
+            else None
+        )
 
     @cached_property
     def evidence(self) -> dict[str, float]:
@@ -85,28 +99,44 @@ class Labelled:
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]
         self.noise_sizes = self.correction.noise_size(self.inputs)[:, 0]
-        self.folds = dependent_folds(sample.groups, sample.X, sample.Y @ np.arange(1, anchor.shape[1] + 1), sample.Y - anchor)
+        self.folds = dependent_folds(
+            sample.groups, sample.X, sample.Y @ np.arange(1, anchor.shape[1] + 1), sample.Y - anchor
+        )
         self.given_weights = sample.weights
         if not source.classes:
-            trust = outlier_weights(sample.Y[:, 0], anchor[:, 0], source.noise * self.noise_sizes, tail)
+            trust = outlier_weights(
+                sample.Y[:, 0], anchor[:, 0], source.noise * self.noise_sizes, tail
+            )
             sample = replace(sample, weights=sample.weights * trust)
         self.sample = sample = replace(sample, groups=self.folds.groups)
         refitted = [h for make in REFITTED for h in make(target, sample, prior.sensors)]
         self.hypotheses = prior.hypotheses + refitted
-        self.predictions = np.array([h.function(self.inputs) if h.held_out is None else h.held_out for h in self.hypotheses])
+        self.predictions = np.array(
+            [h.function(self.inputs) if h.held_out is None else h.held_out for h in self.hypotheses]
+        )
 
     @cached_property
     def atypical(self) -> float:
         terms = self.correction.terms
-        return atypicality([terms["gain"].features, terms["linear"].features], self.given_weights[self.used])
+        return atypicality(
+            [terms["gain"].features, terms["linear"].features], self.given_weights[self.used]
+        )
 
     def problem(self, weights: Floats) -> Problem:
         used, target = self.used, self.prior.target
-        Y, names, predictions = self.sample.Y[used], [h.name for h in self.hypotheses], self.predictions[:, used]
+        Y, names, predictions = (
+            self.sample.Y[used],
+            [h.name for h in self.hypotheses],
+            self.predictions[:, used],
+        )
         logs = log_priors(names, target.evidence, self.priors)
         if len(Y) >= FEWEST_LABELS and not target.source.classes:
             level = np.average(Y, axis=0, weights=weights[used])
-            names, logs, predictions = [*names, RESCALED], np.r_[logs, 0], np.r_[predictions, [level + 0 * Y]]
+            names, logs, predictions = (
+                [*names, RESCALED],
+                np.r_[logs, 0],
+                np.r_[predictions, [level + 0 * Y]],
+            )
         folds, shared = self.folds.of_row, 0.0
         residuals = ((Y - predictions) / target.source.noise).clip(-1e100, 1e100)
         if self.folds.kind == "groups" and self.folds.groups is not None:
@@ -136,8 +166,13 @@ class Corrected:
         posterior = weigh(labelled.problem(self.weights), labelled.priors)
         if np.count_nonzero(doubted := self.weights < labelled.given_weights / 2) > 1:
             # Labels that are far out, but predict each other, are a part of the target that changed.
-            trusting, used = weigh(labelled.problem(labelled.given_weights), labelled.priors), labelled.used
-            explained = used[doubted[used] & (3 * np.abs(trusting.errors) < np.abs(posterior.errors))[:, 0]]
+            trusting, used = (
+                weigh(labelled.problem(labelled.given_weights), labelled.priors),
+                labelled.used,
+            )
+            explained = used[
+                doubted[used] & (3 * np.abs(trusting.errors) < np.abs(posterior.errors))[:, 0]
+            ]
             if len(explained):
                 self.weights = self.weights.copy()
                 self.weights[explained] = labelled.given_weights[explained]
@@ -147,9 +182,14 @@ class Corrected:
         self.average = Average(target, labelled.hypotheses, posterior.weights.sum(0)[:count])
 
         Y, noise, used = labelled.sample.Y, target.source.noise, labelled.used
-        level = (1 - self.average.weights.sum()) * np.average(Y[used], axis=0, weights=self.weights[used])
+        level = (1 - self.average.weights.sum()) * np.average(
+            Y[used], axis=0, weights=self.weights[used]
+        )
         terms = labelled.correction.terms
-        slopes = {name: noise * terms[name].features.T @ dual for name, dual in zip(terms, posterior.duals, strict=True)}
+        slopes = {
+            name: noise * terms[name].features.T @ dual
+            for name, dual in zip(terms, posterior.duals, strict=True)
+        }
         change = total(
             labelled.correction.function(slopes, labelled.priors.modulation),
             constant(level),
@@ -165,10 +205,16 @@ class Corrected:
     @property
     def kinds(self) -> dict[str, float]:
         """A response in other units counts as the anchor's kind so far as it follows the anchor."""
-        kinds, weights, variances = self.average.kinds, self.posterior.weights, self.posterior.variances
+        kinds, weights, variances = (
+            self.average.kinds,
+            self.posterior.weights,
+            self.posterior.variances,
+        )
         names = np.array(list(self.labelled.correction.terms))
         follows = variances[:, names == "gain"].sum(1) / variances[:, names != "offset"].sum(1)
         rescaled = weights[:, len(self.labelled.hypotheses) :].sum(1)
         kinds[TARGET_ONLY] += float(rescaled @ (1 - follows))
         prior = self.labelled.prior.kinds
-        return {kind: weight + float(rescaled @ follows) * prior[kind] for kind, weight in kinds.items()}
+        return {
+            kind: weight + float(rescaled @ follows) * prior[kind] for kind, weight in kinds.items()
+        }

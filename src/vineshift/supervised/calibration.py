@@ -13,7 +13,6 @@ from .._numerics.algebra import distances, softmax
 from .._numerics.robust import NORMAL_MAD
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
-from ..margins.bank import MarginBank
 from ..margins.fit import adaptive_kde
 from ..pairs.bank import PairBank
 from ..pairs.fit import Edges, fit_stacked
@@ -94,13 +93,33 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     y, mean, weights = source.sample.Y[rows, 0], ensemble.blended[rows], source.sample.weights[rows]
     mean = chain(within(support, y, mean[:, 0]))(mean)
     (level, power), first, last = source.level, ensemble.scales[0], ensemble.scales[-1]
-    relative = np.abs(y - mean[:, 0] - np.median(y - mean[:, 0])) / source.noise * np.exp(-power * level(mean)[:, 0])
-    relative = np.minimum(relative / (np.minimum(relative, _LARGEST_RATIO * np.median(relative)).mean() or 1), _LARGEST_RATIO)
-    task = replace(last.task, Z=last.task.Z[rows], Y=relative[:, None] - 1, weights=weights, folds=last.task.folds[rows])
+    relative = (
+        np.abs(y - mean[:, 0] - np.median(y - mean[:, 0]))
+        / source.noise
+        * np.exp(-power * level(mean)[:, 0])
+    )
+    relative = np.minimum(
+        relative / (np.minimum(relative, _LARGEST_RATIO * np.median(relative)).mean() or 1),
+        _LARGEST_RATIO,
+    )
+    task = replace(
+        last.task,
+        Z=last.task.Z[rows],
+        Y=relative[:, None] - 1,
+        weights=weights,
+        folds=last.task.folds[rows],
+    )
     kernel, centres = ensemble.basis.kernel, ensemble.basis.centres
-    rough, log = fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20), Log(_SMOOTHEST - 1, _SMOOTHEST)
+    rough, log = (
+        fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20),
+        Log(_SMOOTHEST - 1, _SMOOTHEST),
+    )
     # A basis point lies beside the rows that it was made from, so those look to the next one.
-    apart = np.sort(distances(task.Z[systematic_sample(len(y), _BORROWED_ROWS[1])] * kernel.inverse_lengths, centres))
+    apart = np.sort(
+        distances(
+            task.Z[systematic_sample(len(y), _BORROWED_ROWS[1])] * kernel.inverse_lengths, centres
+        )
+    )
     usual = float(np.quantile(apart[:, int(1 < len(centres) > len(y) / 2)], _USUAL)) or 1.0
     drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
     scale = ScaleModel(
@@ -122,10 +141,17 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
         return _tilted(scale.replace(coefficients=found), found * kept, covariates.mean(0))
 
     noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
-    return Calibration(noise, sample, np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening), covariates)
+    return Calibration(
+        noise,
+        sample,
+        np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening),
+        covariates,
+    )
 
 
-def beside_labels(scale: ScaleModel, labelled: Floats, unlabelled: Floats) -> tuple[ScaleModel, Floats]:
+def beside_labels(
+    scale: ScaleModel, labelled: Floats, unlabelled: Floats
+) -> tuple[ScaleModel, Floats]:
     """With novelty measured from the labelled rows too, and their own widening when held out."""
     known, seeds = scale.novelty, systematic_sample(len(labelled), _LABELLED_POINTS)
     assert isinstance(known, NearestDistance)
@@ -152,9 +178,16 @@ def calibrate_target(
     scale = _tilted(scale, scale.coefficients * _CARRIED_SLOPES * np.exp(-expected / 2), centre)
     if held is not None:
         held = held._replace(weights=held.weights * trust.independent / len(held.y))
-        errors, centre = held.y - held.mean, np.average(held.covariates, axis=0, weights=held.weights)
-        scale = _tilted(scale, _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0], centre)
-        own = np.average(np.abs(errors) / scale.spread(held.covariates, held.widening), weights=held.weights)
+        errors, centre = (
+            held.y - held.mean,
+            np.average(held.covariates, axis=0, weights=held.weights),
+        )
+        scale = _tilted(
+            scale, _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0], centre
+        )
+        own = np.average(
+            np.abs(errors) / scale.spread(held.covariates, held.widening), weights=held.weights
+        )
         seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
         log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(trust.independent))
@@ -163,7 +196,9 @@ def calibrate_target(
     scale = scale.replace(coefficients=np.clip(scale.coefficients + [log_factor, 0, 0], -690, 400))
 
     # Error that the source did not have is taken to be normal, and its size to be uncertain.
-    rows = np.resize(systematic_sample(len(start.sample.values), _BORROWED_ROWS[1]), _BORROWED_ROWS[1])
+    rows = np.resize(
+        systematic_sample(len(start.sample.values), _BORROWED_ROWS[1]), _BORROWED_ROWS[1]
+    )
     values, scores, weights = (part[rows] for part in start.sample)
     kept, (extra, factors) = np.exp(-max(log_factor, 0)), _normal_noise((2, len(rows)), seed=1)
     values = (kept * values + np.sqrt(1 - kept**2) * extra / _NORMAL_SIZE) * np.exp(doubt * factors)
@@ -178,7 +213,9 @@ def calibrate_target(
 
 def _tilted(scale: ScaleModel, coefficients: Floats, centre: Floats) -> ScaleModel:
     """With the slopes among these coefficients, and the same spread as before at `centre`."""
-    return scale.replace(coefficients=coefficients + [centre @ (scale.coefficients - coefficients), 0, 0])
+    return scale.replace(
+        coefficients=coefficients + [centre @ (scale.coefficients - coefficients), 0, 0]
+    )
 
 
 def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple[float, float]:
@@ -209,16 +246,23 @@ def _fit_noise(
             both = ResidualSample(*map(np.concatenate, zip(sample, borrowed, strict=True)))
         residuals = _fit_residuals(both, knots, linked)
         if step + 1 < rounds:
-            errors = Conditional(held.mean, spread, residuals, support).latent_errors(held.y, shares)
+            errors = Conditional(held.mean, spread, residuals, support).latent_errors(
+                held.y, shares
+            )
     return Noise(scale, residuals, support), sample
 
 
-def _log_linear(held: HeldOut, errors: Floats, prior: Floats, firmness: float) -> tuple[Floats, Floats]:
+def _log_linear(
+    held: HeldOut, errors: Floats, prior: Floats, firmness: float
+) -> tuple[Floats, Floats]:
     """Coefficients of the log of the errors' size, and their standard errors, by Fisher scoring.
 
     `firmness` is the precision with which the slopes are held to `prior`.
     """
-    weights, errors = held.weights, (errors - np.median(errors) * (len(errors) > _FEWEST_LINKED)) / held.widening
+    weights, errors = (
+        held.weights,
+        (errors - np.median(errors) * (len(errors) > _FEWEST_LINKED)) / held.widening,
+    )
     logs = np.log(np.abs(errors) + 1e-12 * np.abs(held.y).max() + 1e-290)
     centre = np.r_[0, np.average(held.covariates[:, 1:], axis=0, weights=weights)]
     design, precisions = held.covariates - centre, np.r_[0, firmness, firmness]
@@ -244,15 +288,27 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
     guard = _kernels.ndtri((np.arange(16) + 1 / 2) / 16) / _NORMAL_SIZE
     padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
     order = np.argsort(padded, kind="stable")
-    margin = adaptive_kde(padded[None, order], masses[None, order] / masses.max(), heavy_tails=False)
+    margin = adaptive_kde(
+        padded[None, order], masses[None, order] / masses.max(), heavy_tails=False
+    )
     # Under heavy tails, the least noise in a copula would move each conditional mean a long way.
     apart = np.abs(values - np.median(values))
     linked &= np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD
     copula = PairBank.gaussian(np.zeros(1))
     if linked and weights.sum() >= _FEWEST_LINKED:
-        both, first = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]), np.zeros(1, np.int32)
+        both, first = (
+            np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]),
+            np.zeros(1, np.int32),
+        )
         copula = fit_stacked(Edges(both, first, first + 1, weights / weights.max())).bank
-    return Residuals(knots=knots, knot_scores=_KNOT_SCORES, margin=margin, copula=copula, grid=_GRID, nodes=_NODES)
+    return Residuals(
+        knots=knots,
+        knot_scores=_KNOT_SCORES,
+        margin=margin,
+        copula=copula,
+        grid=_GRID,
+        nodes=_NODES,
+    )
 
 
 def _normal_noise(shape: int | tuple[int, int], seed: int) -> Floats:

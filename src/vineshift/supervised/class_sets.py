@@ -20,7 +20,13 @@ def impurity(chances: Floats) -> float:
     return float(1 - (chances**2).sum(1).mean())
 
 
-def thresholds(held_out: Floats, Y: Floats, weights: Floats, unlabelled: Floats | None = None, log_error: float = 0.0) -> Floats:
+def thresholds(
+    held_out: Floats,
+    Y: Floats,
+    weights: Floats,
+    unlabelled: Floats | None = None,
+    log_error: float = 0.0,
+) -> Floats:
     """From held-out probabilities of labelled rows, and those of a target's `unlabelled` rows.
 
     On those the model is taken to err exp(`log_error`) times as much as it expects.
@@ -34,7 +40,9 @@ def thresholds(held_out: Floats, Y: Floats, weights: Floats, unlabelled: Floats 
         rows = _IMPLIED_ROWS[0] if len(Y) else _IMPLIED_ROWS[1]
         values.append(unlabelled.ravel())
         masses.append(((1 - random) * unlabelled + random / k).ravel() * rows / len(unlabelled))
-    return np.quantile(np.concatenate(values), _LEVELS, weights=np.concatenate(masses), method="inverted_cdf")
+    return np.quantile(
+        np.concatenate(values), _LEVELS, weights=np.concatenate(masses), method="inverted_cdf"
+    )
 
 
 def class_sets(chances: Floats, coverage: float, thresholds: Floats | None) -> Flags:

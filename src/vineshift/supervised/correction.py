@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numerics.algebra import matern, principal_axes
+from .._numerics.algebra import principal_axes
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .learners.process import Basis, Kernel, basis_points
-from .model import Columns, Exp, Function, Kernels, Linear, Product, affine, chain, total
+from .model import Columns, Exp, Function, Linear, Product, affine, chain, total
 from .target import Target
 
 _INVERSE_LENGTHS = 1.5, 3.5  # over all columns alike, and over those that matter to the source
@@ -54,13 +54,20 @@ class Correction:
             return _linear(inputs, inputs(rows), inputs(labelled), 1.0)
 
         self.terms = {
-            "offset": Term(np.ones((len(own), 1)), Columns(0, 0), lambda b: Linear(b[:0], b[0]), lambda X: np.ones((len(X), 1))),
+            "offset": Term(
+                np.ones((len(own), 1)),
+                Columns(0, 0),
+                lambda b: Linear(b[:0], b[0]),
+                lambda X: np.ones((len(X), 1)),
+            ),
             "gain": linear(scaled),
             "learners": linear(disagreement),
             "linear": _linear(None, Z, own, varies),
             "principal": _principal(Z, own),
             "smooth": _smooth(Z, own, _INVERSE_LENGTHS[0] * varies / (np.linalg.norm(varies) or 1)),
-            "local": _smooth(Z, own, _INVERSE_LENGTHS[1] * relevance / (np.linalg.norm(relevance) or 1)),
+            "local": _smooth(
+                Z, own, _INVERSE_LENGTHS[1] * relevance / (np.linalg.norm(relevance) or 1)
+            ),
         }
         self.signal = float(np.sqrt(scaled(rows).var(0).sum()))
         size = chain(anchor, _noise_size(target))
@@ -68,14 +75,18 @@ class Correction:
 
     def function(self, slopes: dict[str, Floats], modulation: float) -> Function:
         """The sum of the terms with these slopes, growing with the noise by `modulation`."""
-        terms = [(self.terms[name].inputs, self.terms[name].function(b)) for name, b in slopes.items()]
+        terms = [
+            (self.terms[name].inputs, self.terms[name].function(b)) for name, b in slopes.items()
+        ]
         parts = [chain(inputs, function) for inputs, function in terms if inputs is not None]
         if shared := [function for inputs, function in terms if inputs is None]:
             parts.append(chain(self._standardised, total(*shared)))
         return Product(total(*parts), chain(self.noise_size, affine(modulation, 1 - modulation)))
 
     def features(self, rows: Floats) -> dict[str, Floats]:
-        return {name: t.at((t.inputs or self._standardised)(rows)) for name, t in self.terms.items()}
+        return {
+            name: t.at((t.inputs or self._standardised)(rows)) for name, t in self.terms.items()
+        }
 
 
 def _noise_size(target: Target) -> Function:
@@ -83,12 +94,17 @@ def _noise_size(target: Target) -> Function:
     source = target.source
     if source.classes:  # the Gini impurity
         k = source.sample.Y.shape[1]
-        return chain(Product(Columns(0, k), Columns(0, k)), Linear(-np.ones((k, 1)), np.array([1 + _LEAST_DOUBT])))
+        return chain(
+            Product(Columns(0, k), Columns(0, k)),
+            Linear(-np.ones((k, 1)), np.array([1 + _LEAST_DOUBT])),
+        )
     level, power = source.level
     return chain(level, affine(power, 0), Exp(0.0, 30.0))
 
 
-def _linear(inputs: Function | None, rows: Floats, labelled: Floats, scales: Floats | float) -> Term:
+def _linear(
+    inputs: Function | None, rows: Floats, labelled: Floats, scales: Floats | float
+) -> Term:
     centre, scales = rows.mean(0), scales * np.ones(rows.shape[1])
     spread = np.sqrt(rows.var(0) @ scales**2)
     scales = scales / spread if spread > 1e-9 else 0 * scales

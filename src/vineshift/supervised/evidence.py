@@ -22,7 +22,9 @@ _MOST_GAIN = 3  # in a log ratio
 _SLIGHT = 0.05  # the size from which evidence is taken on a log scale
 
 
-def sensor_map(source: Source, features: Floats, report: ShiftReport, assumed: bool) -> Mapped | None:
+def sensor_map(
+    source: Source, features: Floats, report: ShiftReport, assumed: bool
+) -> Mapped | None:
     """Takes the target's changed margins to the source's. If `assumed`, even though none changed."""
     columns, d = source.encoder.numeric, len(report.columns) - 1
     numeric = np.arange(len(columns))
@@ -35,7 +37,9 @@ def sensor_map(source: Source, features: Floats, report: ShiftReport, assumed: b
 
     def mapping(chosen: Longs) -> Mapped:
         rows = min(len(source.features), len(features))
-        return Mapped(chosen, match_quantiles(source.features[:, chosen], features[:, chosen], rows))
+        return Mapped(
+            chosen, match_quantiles(source.features[:, chosen], features[:, chosen], rows)
+        )
 
     if moved.all() or not moved.any():
         return mapping(numeric)
@@ -45,7 +49,12 @@ def sensor_map(source: Source, features: Floats, report: ShiftReport, assumed: b
 
 
 def read_evidence(
-    source: Source, features: Floats, predictions: Floats, report: ShiftReport, sensors: Mapped | None, shares: Floats | None
+    source: Source,
+    features: Floats,
+    predictions: Floats,
+    report: ShiftReport,
+    sensors: Mapped | None,
+    shares: Floats | None,
 ) -> dict[str, float]:
     """Each piece but the constant is about 0 with no shift.
 
@@ -98,7 +107,9 @@ def _inconsistency(source: Source, *tables: Floats) -> list[float]:
     sizes = []
     for Z in (scale.inputs(table) - centre for table in tables):
         errors = (Z - Z @ shrunk @ loadings.T)[:, numeric] ** 2 / precisions
-        sizes.append(float(np.median(errors @ explained / (1 + (Z[:, numeric] ** 2).mean(1)))) + 1e-9)
+        sizes.append(
+            float(np.median(errors @ explained / (1 + (Z[:, numeric] ** 2).mean(1)))) + 1e-9
+        )
     return sizes
 
 

@@ -14,7 +14,15 @@ from .._runtime.types import Floats, Name
 from ..adaptation.sources import SourceRows
 from ..shift.detect import shift_report
 from .averaging import Average, Corrected, Labelled
-from .calibration import Calibration, HeldOut, Trust, beside_labels, calibrate_source, calibrate_target, within
+from .calibration import (
+    Calibration,
+    HeldOut,
+    Trust,
+    beside_labels,
+    calibrate_source,
+    calibrate_target,
+    within,
+)
 from .class_sets import thresholds
 from .labels import coverage
 from .model import Function, chain
@@ -89,7 +97,9 @@ def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Pre
     if calibration is None:
         sets = _class_thresholds(function(target.inputs), corrected, log_error)
     else:
-        function, noise, reach = _calibrated(domains, settings, calibration, prior, corrected, log_error)
+        function, noise, reach = _calibrated(
+            domains, settings, calibration, prior, corrected, log_error
+        )
     function = chain(target.to_inputs, function)
     return Predictor(
         encoder=target.encoder,
@@ -145,14 +155,19 @@ def _calibrated(
     if corrected:
         sample = corrected.labelled.sample
         # A doubted label may not move the ends, but the user's bounds and kind hold for it too.
-        doubted = (corrected.weights < corrected.labelled.given_weights / 2) & (settings.kind is settings.bounds is None)
+        doubted = (corrected.weights < corrected.labelled.given_weights / 2) & (
+            settings.kind is settings.bounds is None
+        )
         support = _support(domains, np.r_[Y, sample.Y[~doubted]], settings)
         Y, means = sample.Y[~doubted], corrected.held_out[~doubted]
     else:
         support = _support(domains, Y, settings)
     inside = chain(within(support, Y[:, 0], means[:, 0]))
     if corrected:
-        features, mean = corrected.labelled.inputs[:, : target.width], inside(corrected.held_out)[:, 0]
+        features, mean = (
+            corrected.labelled.inputs[:, : target.width],
+            inside(corrected.held_out)[:, 0],
+        )
         covariates = scale.covariates(features, mean)[0]
         scale, widening = beside_labels(scale, features, target.features)
         held = HeldOut(sample.Y[:, 0], mean, corrected.weights, covariates, widening)

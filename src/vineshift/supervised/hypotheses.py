@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._rows.folds import make_folds
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
-from .._rows.folds import make_folds
 from .learners.linear import fit_linear
 from .learners.task import Task
 from .model import Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, constant
@@ -23,7 +23,12 @@ from .source import learn
 from .target import Target
 
 # What a user is told.
-KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
+KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = (
+    "no change",
+    "population",
+    "sensors",
+    "target only",
+)
 FEWEST_LABELS = 3
 # For a number, and for classes.
 _POOLED_LABELS = 16, 8
@@ -41,7 +46,9 @@ class Hypothesis(NamedTuple):
 
 def _unmapped(target: Target) -> str:
     d = len(target.report.columns) - 1
-    return POPULATION if target.report.changed[:d].any() or target.assume == POPULATION else NO_CHANGE
+    return (
+        POPULATION if target.report.changed[:d].any() or target.assume == POPULATION else NO_CHANGE
+    )
 
 
 def same_relation(target: Target) -> Iterator[Hypothesis]:
@@ -90,7 +97,9 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
     old = np.pad(source.features[rows], ((0, 0), (0, d + 1 - source.features.shape[1])))
     if not source.classes:  # the source's prediction brings what its other rows knew
         ensemble = source.ensemble
-        parts.append(target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares))
+        parts.append(
+            target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares)
+        )
         old = np.c_[old, ensemble.blended[rows]]
     marked, inputs = Stack(tuple(parts)), target.to_inputs(target.encoder(labelled.X))
     both = source.sample[rows].joined(labelled, _TARGET_WEIGHT)
@@ -115,7 +124,9 @@ def _self_trained(target: Target, labelled: Sample, teacher: Hypothesis) -> Hypo
         )
     )  # fmt: skip
     function = Sum((teacher.function, chain(target.standardised, line.function)), np.full(2, 1 / 2))
-    return Hypothesis("self-trained", teacher.kind, function, (teacher.held_out + line.held_out[:n]) / 2)
+    return Hypothesis(
+        "self-trained", teacher.kind, function, (teacher.held_out + line.held_out[:n]) / 2
+    )
 
 
 def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
@@ -128,5 +139,13 @@ def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> It
 
 
 # Those that need no labels, and those that do. The second get the map of the inputs, if it is likely.
-CARRIED: tuple[Callable[[Target], Iterator[Hypothesis]], ...] = (same_relation, drifted_sensors, new_class_shares)
-REFITTED: tuple[Callable[[Target, Sample, Mapped | None], Iterator[Hypothesis]], ...] = (one_source, pooled, target_alone)
+CARRIED: tuple[Callable[[Target], Iterator[Hypothesis]], ...] = (
+    same_relation,
+    drifted_sensors,
+    new_class_shares,
+)
+REFITTED: tuple[Callable[[Target, Sample, Mapped | None], Iterator[Hypothesis]], ...] = (
+    one_source,
+    pooled,
+    target_alone,
+)

@@ -54,4 +54,6 @@ def coverage(labelled: Floats, features: Floats, count: float) -> float:
         return 1.0
     low, high = np.fmin.reduce(labelled), np.fmax.reduce(labelled)
     spanned = 1 - ((features < low) | (features > high)).mean(0).max()
-    return float(min(spanned / (_FALSE_ALARMS / (count * features.shape[1])) ** (1 / (count - 1)), 1))
+    return float(
+        min(spanned / (_FALSE_ALARMS / (count * features.shape[1])) ** (1 / (count - 1)), 1)
+    )

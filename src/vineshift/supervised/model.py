@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..adaptation.margin_map import MarginMap
-from .._runtime.limits import MAX_MAGNITUDE
 from .. import _learners
 from .._io.records import Record, expect, expect_finite
 from .._numerics.algebra import distances, matern, row_blocks, softmax, squared_norms
+from .._runtime.limits import MAX_MAGNITUDE
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Floats32, Ints, Longs
+from ..adaptation.margin_map import MarginMap
 
 
 class Function(Record, tag="function"):
@@ -135,7 +135,9 @@ class Kernels(Function, tag="kernels"):
 
     def width(self, d: int) -> int:
         m, k = self.coefficients.shape
-        expect(m > 0 and self.centres.shape == (m, d) and self.inverse_lengths.shape == (d,), "kernels")
+        expect(
+            m > 0 and self.centres.shape == (m, d) and self.inverse_lengths.shape == (d,), "kernels"
+        )
         return k
 
     @cached_property
@@ -277,7 +279,10 @@ def soft_clip(x: Floats, low: float, high: float, softness: float | Floats) -> F
     held = np.clip(x, low, high)
     if not np.any(softness):
         return held
-    lift, drop = (softness * np.log1p(np.exp(-np.minimum(np.abs(x - end) / softness, 700))) for end in (low, high))
+    lift, drop = (
+        softness * np.log1p(np.exp(-np.minimum(np.abs(x - end) / softness, 700)))
+        for end in (low, high)
+    )
     return np.clip(held + lift - drop, low, high)
 
 

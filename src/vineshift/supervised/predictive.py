@@ -79,7 +79,9 @@ class ScaleModel(Record, tag="scale-model"):
     def covariates(self, features: Floats, mean: Floats) -> tuple[Floats, Floats]:
         """Those of the log spread, n x 3, and each row's factor for its novelty."""
         Z = self.inputs(features)
-        covariates = np.column_stack([np.ones(len(Z)), self.level(mean[:, None]), self.roughness(Z)])
+        covariates = np.column_stack(
+            [np.ones(len(Z)), self.level(mean[:, None]), self.roughness(Z)]
+        )
         return covariates, self.widening(self.novelty(Z)[:, 0])
 
     def widening(self, novelty: Floats) -> Floats:
@@ -125,12 +127,17 @@ class Residuals(Record, tag="residuals"):
 
     def quadrature(self, scores: Floats) -> tuple[Floats, Floats]:
         """A few residuals for each row, and the masses that make them stand for all."""
-        table, masses = self._table[:, ::_NODE_STRIDE], softmax(-(self.nodes[::_NODE_STRIDE] ** 2) / 2)
+        table, masses = (
+            self._table[:, ::_NODE_STRIDE],
+            softmax(-(self.nodes[::_NODE_STRIDE] ** 2) / 2),
+        )
         rows = np.rint(np.interp(scores, self.grid, np.arange(len(self.grid)))).astype(int)
         return (table - (table @ masses)[:, None])[rows], masses
 
     def _cells(self, scores: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-        own, _, logs = self.margin.cells((residuals.clip(-1e100, 1e100) + self._bias(scores))[:, None])
+        own, _, logs = self.margin.cells(
+            (residuals.clip(-1e100, 1e100) + self._bias(scores))[:, None]
+        )
         return own[0], logs
 
     def _uncentred(self, scores: Floats, levels: Floats) -> Floats:
@@ -155,7 +162,9 @@ def knot_scores(mean: Floats, knots: Floats, scores: Floats) -> Floats:
 class Conditional:
     """The distributions of some rows' responses."""
 
-    def __init__(self, mean: Floats, spread: Floats, residuals: Residuals, support: ResponseSupport) -> None:
+    def __init__(
+        self, mean: Floats, spread: Floats, residuals: Residuals, support: ResponseSupport
+    ) -> None:
         self.spread, self.residuals, self.support = spread, residuals, support
         self.scores = residuals.scores(mean)
         self.location = self._located(mean) if support.bounded else mean
@@ -200,7 +209,9 @@ class Conditional:
         latent, spread, wanted = latent[near], spread[near], mean[near, None]
 
         def excess(shift: Floats) -> Floats:
-            return (support.values(latent + spread * np.sinh(shift), spread) - wanted) @ masses[:, None]
+            return (support.values(latent + spread * np.sinh(shift), spread) - wanted) @ masses[
+                :, None
+            ]
 
         shift, step = np.zeros((len(near), 1)), _FARTHEST_SHIFT / 2
         for _ in range(_BISECTIONS):
@@ -261,7 +272,9 @@ class Predictor(Record, tag="predictor"):
         def moments(features: Floats) -> Floats:
             mean = self.function(features)[:, 0]
             spread = scale.spread(*scale.covariates(features, mean))
-            return np.column_stack([mean, np.hypot(spread, scale.gaps.spread(self.function, features))])
+            return np.column_stack(
+                [mean, np.hypot(spread, scale.gaps.spread(self.function, features))]
+            )
 
         mean, spread = by_blocks(moments, self.encoder(X)).T
         return Conditional(mean, spread, self.noise.residuals, self.noise.support)

@@ -62,7 +62,9 @@ class Encoder(Function, tag="encoder"):
             flags = [(0, 0.0)]
         columns, levels = np.array(flags).reshape(-1, 2).T
         nothing = np.empty(0, np.int64)
-        return cls(numeric, columns.astype(np.int64), levels.copy(), incomplete, nothing, np.empty((0, 1)))
+        return cls(
+            numeric, columns.astype(np.int64), levels.copy(), incomplete, nothing, np.empty((0, 1))
+        )
 
     def with_target_means(
         self, schema: Schema, X: Floats, Y: Floats, weights: Floats, folds: Longs
@@ -71,7 +73,9 @@ class Encoder(Function, tag="encoder"):
 
         A row's own fold is left out of the means that it sees, or learners would trust them too much.
         """
-        columns = [j for j in schema.nominal if len(commonest(X[:, j], _ENCODED_LEVELS)) == _ENCODED_LEVELS]
+        columns = [
+            j for j in schema.nominal if len(commonest(X[:, j], _ENCODED_LEVELS)) == _ENCODED_LEVELS
+        ]
         size = max((len(schema.category_of[j].levels) for j in columns), default=0) + 1
         tables, unseen = [], []
         for j in columns:
@@ -92,7 +96,9 @@ class Encoder(Function, tag="encoder"):
         last = self.tables.shape[1] - 1
         codes = np.fmin(X[:, self.looked_up], last).astype(np.int64)
         numbers = self.tables[np.arange(len(self.tables)), codes]
-        return np.concatenate([X[:, self.numeric], flags, np.isnan(X[:, self.incomplete]), numbers], axis=1)
+        return np.concatenate(
+            [X[:, self.numeric], flags, np.isnan(X[:, self.incomplete]), numbers], axis=1
+        )
 
     def width(self, d: int) -> int:
         expect(self.levels.shape == self.level_columns.shape and self.origins.ndim == 1, "features")
@@ -153,10 +159,16 @@ class Standardiser(Function, tag="standardiser"):
         # A heap of rows at the lowest value would be thrown far from the rest by a small offset.
         heaped = heights[len(heights) // 5] == 0
         fits = [_normality(heights) + _LEAST_GAIN]
-        fits += [np.where(heaped & (k < 1), -1, _normality(np.log1p(heights / k))) for k in _OFFSETS]
+        fits += [
+            np.where(heaped & (k < 1), -1, _normality(np.log1p(heights / k))) for k in _OFFSETS
+        ]
         choice = np.argmax(fits, axis=0)
         logged = np.flatnonzero(choice)
-        centre, spread, offsets = self.centre.copy(), self.spread.copy(), _OFFSETS[choice[logged] - 1]
+        centre, spread, offsets = (
+            self.centre.copy(),
+            self.spread.copy(),
+            _OFFSETS[choice[logged] - 1],
+        )
         centre[logged], spread[logged] = lowest[logged], spread[logged] * offsets
         logs = np.log1p(heights[:, logged] / offsets)
         return Standardiser(centre, spread, logged, logs.mean(0), logs.std(0))

@@ -50,13 +50,17 @@ class Sample:
     def __getitem__(self, chosen: np.ndarray) -> Sample:
         weights, groups = self.weights[chosen], self.groups
         groups = None if groups is None or not np.ptp(groups[chosen]) else groups[chosen]
-        return Sample(self.X[chosen], self.Y[chosen], weights / weights.mean(), self.rows[chosen], groups)
+        return Sample(
+            self.X[chosen], self.Y[chosen], weights / weights.mean(), self.rows[chosen], groups
+        )
 
     def joined(self, other: Sample, weight: float) -> Sample:
         """These rows and then the others, whose weights are multiplied."""
         weights, groups = np.r_[self.weights, weight * other.weights], None
         if self.groups is not None or other.groups is not None:
-            first, second = (np.arange(len(s)) if s.groups is None else s.groups for s in (self, other))
+            first, second = (
+                np.arange(len(s)) if s.groups is None else s.groups for s in (self, other)
+            )
             groups = np.r_[first, first.max() + 1 + second]
         X, Y = np.r_[self.X, other.X], np.r_[self.Y, other.Y]
         return Sample(X, Y, weights / weights.mean(), np.arange(len(X)), groups)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -61,7 +61,10 @@ class Source:
         Y = self.sample.Y
         floor = float(1e-9 * np.ptp(Y) + 1e-14 * np.abs(Y).max()) or 1e-9
         size = np.abs(self.errors).max() + floor
-        return float(size * np.sqrt(self.sample.weights @ ((self.errors / size) ** 2).sum(1) / len(Y)) + floor)
+        return float(
+            size * np.sqrt(self.sample.weights @ ((self.errors / size) ** 2).sum(1) / len(Y))
+            + floor
+        )
 
     @cached_property
     def class_shares(self) -> Floats:
@@ -75,7 +78,9 @@ class Source:
         level = Log(float(y.min()), float(_LEVEL_OFFSET * height) or 1.0)
         levels, sizes = level(self.ensemble.blended)[:, 0], np.abs(self.errors[:, 0]) / self.noise
         bins = np.array_split(np.argsort(levels), min(_LEVEL_BINS, len(y)))
-        x, logs = np.array([[levels[rows].mean(), np.log(sizes[rows].mean() + 1e-12)] for rows in bins]).T
+        x, logs = np.array(
+            [[levels[rows].mean(), np.log(sizes[rows].mean() + 1e-12)] for rows in bins]
+        ).T
         return level, float(np.clip((x - x.mean()) @ logs / (len(x) * x.var() + 1e-9), 0, 1))
 
     def disagreement(self, predictions: Floats) -> float:
@@ -88,7 +93,13 @@ class Source:
             squares = ((each - (shares @ each)[:, None]).clip(-1e50, 1e50) ** 2).sum(2) @ shares
             return np.mean(np.sqrt(squares)) ** 2 + _NEGLIGIBLE
 
-        own = np.concatenate([member.fit.held_out[systematic_sample(len(self.sample), _NEIGHBOUR_ROWS)] for member in members], axis=1)
+        own = np.concatenate(
+            [
+                member.fit.held_out[systematic_sample(len(self.sample), _NEIGHBOUR_ROWS)]
+                for member in members
+            ],
+            axis=1,
+        )
         return float(np.clip(np.log(variance(predictions) / variance(own)), -3, 8))
 
     def points(self, features: Floats) -> Floats:
@@ -104,7 +115,9 @@ class Source:
         return known, float(np.median(apart[:, min(1, len(known) - 1)]))
 
 
-def fit_source(schema: Schema, sample: Sample, domain: Longs | None, classes: bool, seed: int) -> Source:
+def fit_source(
+    schema: Schema, sample: Sample, domain: Longs | None, classes: bool, seed: int
+) -> Source:
     """`domain` has the source domain of each row that `sample` was made from."""
     encoder = Encoder.fit(schema, sample.X)
     if not classes:
@@ -113,7 +126,9 @@ def fit_source(schema: Schema, sample: Sample, domain: Longs | None, classes: bo
     if classes:
         common = commonest(Y.argmax(1).astype(float), 1 if Y.shape[1] == 2 else _ENCODED_CLASSES)
         Y = Y[:, common.astype(int)]
-    encoder, features = encoder.with_target_means(schema, sample.X, Y, sample.weights, sample.folds(seed))
+    encoder, features = encoder.with_target_means(
+        schema, sample.X, Y, sample.weights, sample.folds(seed)
+    )
     labels = np.zeros(len(sample), np.int64) if domain is None else domain[sample.rows]
     domains, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     largest = np.argsort(-counts, kind="stable")[:_MOST_SOURCES] if len(domains) > 1 else []
@@ -134,7 +149,17 @@ def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensembl
 
     def fit(Y: Floats) -> Ensemble:
         folds, grouped = sample.folds(seed), sample.groups is not None
-        return fit_ensemble(Task(Z=features, Y=Y, weights=sample.weights, folds=folds, grouped=grouped, classes=classes, seed=seed))
+        return fit_ensemble(
+            Task(
+                Z=features,
+                Y=Y,
+                weights=sample.weights,
+                folds=folds,
+                grouped=grouped,
+                classes=classes,
+                seed=seed,
+            )
+        )
 
     ensemble = fit(sample.Y)
     if classes or len(sample) < _FEWEST_ROWS:

@@ -53,7 +53,9 @@ class ResponseSupport(Record, tag="response-support"):
                 )
             heaped |= counts[[0, -1]] == counts.max()
         low = y[0] if heaped[0] else 0 if _crowds_zero(y) else -np.inf
-        tops = (top for top in (1, 100) if y[0] >= 0 and not whole and _crowds_zero(top - y, edge=True))
+        tops = (
+            top for top in (1, 100) if y[0] >= 0 and not whole and _crowds_zero(top - y, edge=True)
+        )
         high = y[-1] if heaped[1] else next(tops, np.inf)
         # The user's bound replaces a guessed one, but not an end where the values heap.
         low = bounds[0] if np.isfinite(bounds[0]) and not heaped[0] else low
@@ -65,7 +67,9 @@ class ResponseSupport(Record, tag="response-support"):
     def check(self) -> None:
         expect(self.low <= self.high and 0 <= self.softness < 1 and self.log_unseen < 0, "support")
         if self.levels is not None:
-            expect(self.levels.ndim == 1 and len(self.levels) and np.diff(self.levels) > 0, "levels")
+            expect(
+                self.levels.ndim == 1 and len(self.levels) and np.diff(self.levels) > 0, "levels"
+            )
 
     @property
     def bounded(self) -> bool:
@@ -87,7 +91,9 @@ class ResponseSupport(Record, tag="response-support"):
         logs = np.where(outside, logs, 0)
         if self.softness:
             unit = self.softness * spread
-            below, above = (-np.expm1(-np.clip(gap / unit, 1e-12, 700)) for gap in (y - self.low, self.high - y))
+            below, above = (
+                -np.expm1(-np.clip(gap / unit, 1e-12, 700)) for gap in (y - self.low, self.high - y)
+            )
             latent = np.where(outside, y, y + unit * np.log(below / above))
             return latent, latent, np.where(outside, logs, np.log(1 / below + 1 / above - 1))
         lower = upper = y
@@ -98,7 +104,11 @@ class ResponseSupport(Record, tag="response-support"):
         elif self.whole:
             half = np.where((spread < _FINE) | (y <= self.low) | (y >= self.high), 1 / 2, 0)
             lower, upper = np.rint(y) - half, np.rint(y) + half
-        return np.where(y == self.low, -np.inf, lower), np.where(y == self.high, np.inf, upper), logs
+        return (
+            np.where(y == self.low, -np.inf, lower),
+            np.where(y == self.high, np.inf, upper),
+            logs,
+        )
 
 
 def _crowds_zero(y: Floats, edge: bool = False) -> bool:

@@ -40,13 +40,22 @@ class Target:
     assume: str
 
     @classmethod
-    def of(cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str) -> Target:
+    def of(
+        cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str
+    ) -> Target:
         rows = rows[systematic_sample(len(rows), _MOST_ROWS[0])]
         X = rows.X[np.sort(distinct_rows(rows.X, rows.weights)[0])]
         new = Encoder.fit(schema, X, source.encoder)
         encoder = Stack((source.encoder, new)) if len(new.origins) else source.encoder
         origins = np.r_[source.encoder.origins, new.origins]
-        return cls(source=source, encoder=encoder, origins=origins, features=encoder(X), report=report, assume=assume)
+        return cls(
+            source=source,
+            encoder=encoder,
+            origins=origins,
+            features=encoder(X),
+            report=report,
+            assume=assume,
+        )
 
     @property
     def width(self) -> int:
@@ -86,7 +95,9 @@ class Target:
     def sensors(self) -> Mapped | None:
         if self.assume == "population":
             return None
-        return sensor_map(self.source, self.shared(self.features), self.report, self.assume == "sensors")
+        return sensor_map(
+            self.source, self.shared(self.features), self.report, self.assume == "sensors"
+        )
 
     @cached_property
     def class_shares(self) -> Floats:

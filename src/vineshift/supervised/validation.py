@@ -137,7 +137,9 @@ def validate_source(source: Source, function: Function, names: tuple[Name, ...])
     sample = source.sample
     folds = None if sample.groups is None else source.ensemble.scales[0].task.folds
     return Validation(
-        **_comparison({SOURCE_ONLY: source.ensemble.blended}, sample.Y, sample.weights, folds, source.classes),
+        **_comparison(
+            {SOURCE_ONLY: source.ensemble.blended}, sample.Y, sample.weights, folds, source.classes
+        ),
         held_out="rows" if folds is None else "groups",
         assumed=NO_CHANGE,
         hypotheses={kind: float(kind == NO_CHANGE) for kind in KINDS},
@@ -148,7 +150,9 @@ def validate_source(source: Source, function: Function, names: tuple[Name, ...])
     ).replace(verdict="no target")
 
 
-def validate_target(prior: Average, corrected: Corrected | None, function: Function, names: tuple[Name, ...]) -> Validation:
+def validate_target(
+    prior: Average, corrected: Corrected | None, function: Function, names: tuple[Name, ...]
+) -> Validation:
     target, source = prior.target, prior.target.source
     average, kinds = corrected.average if corrected else prior, (corrected or prior).kinds
     by_domain = np.zeros(len(source.domains))
@@ -161,7 +165,9 @@ def validate_target(prior: Average, corrected: Corrected | None, function: Funct
     if corrected:
         labelled, typical = corrected.labelled, corrected.labelled.atypical < _NOTABLY_ATYPICAL
         predictions = _rivals(corrected) | {ADAPTED: corrected.held_out}
-        comparison = _comparison(predictions, labelled.sample.Y, corrected.weights, labelled.folds.of_row, source.classes)
+        comparison = _comparison(
+            predictions, labelled.sample.Y, corrected.weights, labelled.folds.of_row, source.classes
+        )
         if comparison["verdict"] == "helped" and not typical:
             comparison["verdict"] = "unclear"
     return Validation(
@@ -188,15 +194,29 @@ def _rivals(corrected: Corrected) -> dict[str, Floats]:
     return {SOURCE_ONLY: source, TARGET_ONLY: named.get("target", source), "pooled": pooled}
 
 
-def _comparison(predictions: Mapping[str, Floats], Y: Floats, weights: Floats, folds: Longs | None, classes: bool) -> dict[str, Any]:
+def _comparison(
+    predictions: Mapping[str, Floats],
+    Y: Floats,
+    weights: Floats,
+    folds: Longs | None,
+    classes: bool,
+) -> dict[str, Any]:
     """The verdict, and each model's error with its standard error. Folds are independent."""
     folds = np.arange(len(Y)) if folds is None else np.unique(folds, return_inverse=True)[1]
     count = int(folds.max(initial=0)) + 1
-    found: dict[str, Any] = {"verdict": "unverified", "errors": {}, "standard_errors": {}, "n_labelled": len(Y)}
+    found: dict[str, Any] = {
+        "verdict": "unverified",
+        "errors": {},
+        "standard_errors": {},
+        "n_labelled": len(Y),
+    }
     found["metric"] = "error rate" if classes else "RMSE"
     if len(Y) < FEWEST_LABELS or count < 2:
         return found
-    shares, unit = weights / weights.sum(), max(np.abs(Y - p).max() for p in predictions.values()) or 1.0
+    shares, unit = (
+        weights / weights.sum(),
+        max(np.abs(Y - p).max() for p in predictions.values()) or 1.0,
+    )
     losses = {
         name: 1.0 * (p.argmax(1) != Y.argmax(1)) if classes else ((Y - p)[:, 0] / unit) ** 2
         for name, p in predictions.items()
@@ -209,13 +229,20 @@ def _comparison(predictions: Mapping[str, Floats], Y: Floats, weights: Floats, f
     for name, loss in losses.items():
         mean, error = estimate(loss)
         if not classes:
-            mean, error = float(unit * np.sqrt(mean)), float(unit * error / (2 * np.sqrt(mean) or 1))
+            mean, error = (
+                float(unit * np.sqrt(mean)),
+                float(unit * error / (2 * np.sqrt(mean) or 1)),
+            )
         found["errors"][name], found["standard_errors"][name] = mean, error
     if ADAPTED in losses:
         gain, error = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
-        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (5 / (2 * len(Y)) if classes else 0)
+        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (
+            5 / (2 * len(Y)) if classes else 0
+        )
         clear = abs(gain) > error * stdtrit(count - 1, _CONFIDENCE)
-        found["verdict"] = "hurt" if clear and gain < 0 else "helped" if clear and not behind else "unclear"
+        found["verdict"] = (
+            "hurt" if clear and gain < 0 else "helped" if clear and not behind else "unclear"
+        )
     return found
 
 
@@ -228,9 +255,18 @@ def _importances(function: Function, features: Floats, origins: Longs, d: int) -
     related = ((centred[0].T @ centred[1]) ** 2).sum(1) / ((centred[0] ** 2).sum(0) + 1e-100)
     scores = np.bincount(origins, related, d) + 1e-100
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
-    groups = np.where(ranks < _PERMUTED_ALONE, ranks, _PERMUTED_ALONE + np.log2(np.maximum(ranks / _PERMUTED_ALONE, 1))).astype(int)
+    groups = np.where(
+        ranks < _PERMUTED_ALONE,
+        ranks,
+        _PERMUTED_ALONE + np.log2(np.maximum(ranks / _PERMUTED_ALONE, 1)),
+    ).astype(int)
     own, other = rows[::4], rows[np.random.default_rng(0).permutation(len(rows))][::4]
-    permuted = np.where((groups[origins] == np.arange(groups.max() + 1)[:, None])[:, None], other, own)
-    moves = function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1) - predicted[::4]
+    permuted = np.where(
+        (groups[origins] == np.arange(groups.max() + 1)[:, None])[:, None], other, own
+    )
+    moves = (
+        function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1)
+        - predicted[::4]
+    )
     shares = np.abs(moves).sum((1, 2))[groups] * (scores / np.bincount(groups, scores)[groups])
     return shares / (shares.sum() or 1)

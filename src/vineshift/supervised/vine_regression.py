@@ -12,7 +12,7 @@ import numpy as np
 from .. import _kernels
 from .._data.domains import Domains
 from .._io.records import Record, expect
-from .._numerics.algebra import softmax, row_blocks
+from .._numerics.algebra import row_blocks, softmax
 from .._recipe import Recipe
 from .._runtime.batching import batches
 from .._runtime.types import Floats
@@ -77,18 +77,25 @@ class VineRegression(Record, tag="vine-regression"):
     shift: ShiftReport | None
 
     @classmethod
-    def fit(cls, domains: Domains, recipe: Recipe, alpha: float, bounds: Any = None) -> VineRegression:
+    def fit(
+        cls, domains: Domains, recipe: Recipe, alpha: float, bounds: Any = None
+    ) -> VineRegression:
         if recipe.smoother is adaptive_kde:  # a mean needs tails lighter than the default's
             recipe = replace(recipe, smoother=partial(adaptive_kde, heavy_tails=False))
         schema, rows = domains.schema, domains.source
         name = schema.unused_name(domains.response_name)
-        options: dict[str, Any] = {"kinds": {name: "continuous"}, "bounds": bounds and {name: bounds}}
+        options: dict[str, Any] = {
+            "kinds": {name: "continuous"},
+            "bounds": bounds and {name: bounds},
+        }
         if domains.target is not None:
             vine, report, *_ = adapt_vine(domains, recipe, alpha, **options)
             return cls(vine, report)
         assert rows.y is not None
         schema = schema.with_response(name)
-        training = prepare(rows.with_response(), schema, rows.weights, detect=recipe.detect, **options)
+        training = prepare(
+            rows.with_response(), schema, rows.weights, detect=recipe.detect, **options
+        )
         return cls(Vine.fit(training, schema, recipe), None)
 
     def check(self) -> None:

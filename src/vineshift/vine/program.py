@@ -38,7 +38,9 @@ class Program:
 
     def innovations(self, lower: Floats, upper: Floats, keys: np.ndarray | None = None) -> Floats:
         """Each cell's normal score given the earlier columns. `keys` seed places within intervals."""
-        return self.kernel.walk(lower, upper, thread_count(), keep=1, innovations=True, keys=keys)[1]
+        return self.kernel.walk(lower, upper, thread_count(), keep=1, innovations=True, keys=keys)[
+            1
+        ]
 
     @cached_property
     def whitening(self) -> tuple[Longs, Ints, Floats]:

@@ -22,7 +22,14 @@ _RIDGE = 5  # in rows
 _LEAST_GAIN = 0.005  # of the held-out loss, from one check to the next
 
 
-def fit_boosting(task: Task, importance: Floats, start: Fit | None = None, *, depth: int = 0, least_leaf: float = 3) -> Fit:
+def fit_boosting(
+    task: Task,
+    importance: Floats,
+    start: Fit | None = None,
+    *,
+    depth: int = 0,
+    least_leaf: float = 3,
+) -> Fit:
     """The mean of one boosted chain for each fold, which that chain never sees.
 
     Trees are added until the held-out loss stops falling. A regression may `start` from another fit.

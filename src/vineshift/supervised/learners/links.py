@@ -11,7 +11,9 @@ POWERS = 2.0 ** np.arange(-2, 5, 0.25)
 _JUDGED_CELLS = 8000
 
 
-def best_link(scores: Floats, Y: Floats, weights: Floats, softnesses: tuple[float, ...] = _SOFTNESSES) -> Softmax:
+def best_link(
+    scores: Floats, Y: Floats, weights: Floats, softnesses: tuple[float, ...] = _SOFTNESSES
+) -> Softmax:
     """The link with the least log loss on held-out `scores`."""
     rows = systematic_sample(len(scores), 1 + _JUDGED_CELLS // scores.shape[1])
     scores, Y, weights = scores[rows], Y[rows], weights[rows]
