@@ -151,8 +151,10 @@ def problem(rng, n, folds):
         name: twin.matern(k * points, k * points) for k, name in enumerate(priors.log_variances)
     }
     return priors._replace(temper=np.zeros(2)), Problem(
-        names=["source", "trees"], log_priors=np.array([0, -1.0]), residuals=rng.normal(size=(2, n, 1)),
-        grams=grams, noise_sizes=np.ones(n), weights=rng.uniform(0.5, 2, n), signal=1, atypical=0, folds=folds,
+        names=["source", "lines"], log_priors=np.array([0, -1.0]),
+        evidence={"margins": 1, "disagreement": 0.5}, residuals=rng.normal(size=(2, n, 1)),
+        grams=grams, noise_sizes=np.ones(n), weights=rng.uniform(0.5, 2, n),
+        signal=1, atypical=0, folds=folds,
     )  # fmt: skip
 
 
@@ -182,7 +184,8 @@ def test_held_out_errors_leave_their_rows_out_of_the_weights_too(rng, folds):
         out, rest = folds == fold, folds != fold
         part = replace(
             case, residuals=case.residuals[:, rest], noise_sizes=case.noise_sizes[rest], folds=None,
-            grams={name: gram[rest][:, rest] for name, gram in case.grams.items()}, weights=case.weights[rest],
+            grams={name: gram[rest][:, rest] for name, gram in case.grams.items()},
+            weights=case.weights[rest],
         )  # fmt: skip
         found = weigh(part, priors)
         change = (np.array(list(case.grams.values()))[:, out][:, :, rest] @ found.duals).sum(0)

@@ -37,7 +37,8 @@ def main() -> None:
     parser.add_argument(
         "--without",
         nargs="*",
-        help="fit without these terms, hypotheses or pieces of evidence, and judge on a quarter of the tables that is held back; write nothing",
+        help="fit without these terms, hypotheses or pieces of evidence, "
+        "and judge on a quarter of the tables that is held back; write nothing",
     )
     options = parser.parse_args()
     torch.set_num_threads(options.workers)

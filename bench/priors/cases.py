@@ -107,13 +107,15 @@ class Case:
         predictions = [h.function(inputs) for h in labelled.hypotheses]
         if RESCALED in problem.names:
             predictions.append(np.average(Y, axis=0, weights=problem.weights) + 0 * truth)
+        standardised = self.target.standardised
         cross = {
-            name: (at @ correction.terms[name].features.T).astype("f4")
-            for name, at in correction.features(inputs).items()
+            name: t.function(t.features.T)((t.inputs or standardised)(inputs)).astype("f4")
+            for name, t in correction.terms.items()
         }
         return WithLabels(
             table=self.shift.table, weight=self.weight, problem=problem, cross_grams=cross,
-            noise_sizes=correction.noise_size(inputs)[:, 0], errors=truth - np.array(predictions) / noise,
+            noise_sizes=correction.noise_size(inputs)[:, 0],
+            errors=truth - np.array(predictions) / noise,
             truth=truth, noise=noise, floor=self.floor,
         )  # fmt: skip
 

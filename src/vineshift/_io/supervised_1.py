@@ -182,7 +182,7 @@ def _regressor(fields: _Fields) -> Node:
             centres=centres,
             usual=around.usual,
         ),
-        coefficients=old.spread + [old.spread[2] * np.log(_SMOOTHEST), 0, 0],
+        coefficients=old.spread + np.array([old.spread[2] * np.log(_SMOOTHEST), 0, 0]),
         growth=0.25,
         gaps=_gap_draws(view, _of(old.encoder)),
     )

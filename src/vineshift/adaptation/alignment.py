@@ -47,7 +47,7 @@ class Alignment(Record, tag="alignment"):
             check_structure([tree.links for tree in trees], max(count, 1))
 
     def apply(self, x: Floats) -> Floats:
-        """New values for these values of `columns`. A row with a gap gets the margins' map alone."""
+        """New values of `columns`. A row with a gap gets the margins' map alone."""
         assert self.margins is not None
         return self.margins(x, self._recouple if self.target_trees else None)
 

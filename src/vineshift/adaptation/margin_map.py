@@ -1,4 +1,4 @@
-"""The increasing map that carries each column's margin in the target onto its margin in the source."""
+"""The increasing map from each column's margin in the target onto its margin in the source."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CHANCE_MISFIT = 2.0  # between two samples' standardised quantiles, times the r
 class MarginMap(Record, tag="margin-map"):
     """Each value goes to the source's with the same normal score.
 
-    Beyond the score `reach`, up to which both domains have rows, the map goes on as a straight line.
+    Beyond the score `reach`, up to which both domains have rows, it goes on as a straight line.
     """
 
     source: MarginBank

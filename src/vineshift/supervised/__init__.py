@@ -1,1 +1,1 @@
-"""One pipeline for regression and classification. `fit.py` states it, and names each step's file."""
+"""One pipeline for regression and classification. `fit.py` runs its steps in order."""

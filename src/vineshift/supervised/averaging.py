@@ -14,17 +14,7 @@ from .._runtime.types import Floats
 from .correction import Correction
 from .hypotheses import CARRIED, FEWEST_LABELS, KINDS, REFITTED, SENSORS, TARGET_ONLY, Hypothesis
 from .labels import atypicality, outlier_weights
-from .model import (
-    Chain,
-    Function,
-    Mapped,
-    Softmax,
-    Stack,
-    Sum,
-    chain,
-    constant,
-    total,
-)
+from .model import Chain, Function, Mapped, Softmax, Stack, Sum, chain, constant, total
 from .priors import Priors
 from .sample import Sample
 from .target import Target
@@ -65,11 +55,8 @@ class Average:
     def sensors(self) -> Mapped | None:
         """The map of the inputs, if it is more likely than not."""
         kinds = self.kinds
-        return (
-            self.target.sensors
-            if 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY]
-            else None
-        )
+        likely = 2 * kinds[SENSORS] > sum(kinds.values()) - kinds[TARGET_ONLY]
+        return self.target.sensors if likely else None
 
     @cached_property
     def evidence(self) -> dict[str, float]:
@@ -99,14 +86,12 @@ class Labelled:
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]
         self.noise_sizes = self.correction.noise_size(self.inputs)[:, 0]
-        self.folds = dependent_folds(
-            sample.groups, sample.X, sample.Y @ np.arange(1, anchor.shape[1] + 1), sample.Y - anchor
-        )
+        response = sample.Y @ np.arange(1, anchor.shape[1] + 1)
+        self.folds = dependent_folds(sample.groups, sample.X, response, sample.Y - anchor)
         self.given_weights = sample.weights
         if not source.classes:
-            trust = outlier_weights(
-                sample.Y[:, 0], anchor[:, 0], source.noise * self.noise_sizes, tail
-            )
+            noise = source.noise * self.noise_sizes
+            trust = outlier_weights(sample.Y[:, 0], anchor[:, 0], noise, tail)
             sample = replace(sample, weights=sample.weights * trust)
         self.sample = sample = replace(sample, groups=self.folds.groups)
         refitted = [h for make in REFITTED for h in make(target, sample, prior.sensors)]
@@ -118,26 +103,19 @@ class Labelled:
     @cached_property
     def atypical(self) -> float:
         terms = self.correction.terms
-        return atypicality(
-            [terms["gain"].features, terms["linear"].features], self.given_weights[self.used]
-        )
+        features = [terms["gain"].features, terms["linear"].features]
+        return atypicality(features, self.given_weights[self.used])
 
     def problem(self, weights: Floats) -> Problem:
         used, target = self.used, self.prior.target
-        Y, names, predictions = (
-            self.sample.Y[used],
-            [h.name for h in self.hypotheses],
-            self.predictions[:, used],
-        )
+        Y, predictions = self.sample.Y[used], self.predictions[:, used]
+        names = [h.name for h in self.hypotheses]
         logs = log_priors(names, target.evidence, self.priors)
         if len(Y) >= FEWEST_LABELS and not target.source.classes:
             level = np.average(Y, axis=0, weights=weights[used])
-            names, logs, predictions = (
-                [*names, RESCALED],
-                np.r_[logs, 0],
-                np.r_[predictions, [level + 0 * Y]],
-            )
-        folds, shared = self.folds.of_row, 0.0
+            names, logs = [*names, RESCALED], np.r_[logs, 0]
+            predictions = np.r_[predictions, [level + 0 * Y]]
+        folds, shared = self.folds.of_row, np.zeros(())
         residuals = ((Y - predictions) / target.source.noise).clip(-1e100, 1e100)
         if self.folds.kind == "groups" and self.folds.groups is not None:
             groups = self.folds.groups[used]
@@ -165,14 +143,11 @@ class Corrected:
         self.labelled, self.weights = labelled, labelled.sample.weights
         posterior = weigh(labelled.problem(self.weights), labelled.priors)
         if np.count_nonzero(doubted := self.weights < labelled.given_weights / 2) > 1:
-            # Labels that are far out, but predict each other, are a part of the target that changed.
-            trusting, used = (
-                weigh(labelled.problem(labelled.given_weights), labelled.priors),
-                labelled.used,
-            )
-            explained = used[
-                doubted[used] & (3 * np.abs(trusting.errors) < np.abs(posterior.errors))[:, 0]
-            ]
+            # Far labels that predict each other are a part of the target that changed.
+            trusting = weigh(labelled.problem(labelled.given_weights), labelled.priors)
+            used = labelled.used
+            nearer = 3 * np.abs(trusting.errors) < np.abs(posterior.errors)
+            explained = used[doubted[used] & nearer[:, 0]]
             if len(explained):
                 self.weights = self.weights.copy()
                 self.weights[explained] = labelled.given_weights[explained]
@@ -182,18 +157,13 @@ class Corrected:
         self.average = Average(target, labelled.hypotheses, posterior.weights.sum(0)[:count])
 
         Y, noise, used = labelled.sample.Y, target.source.noise, labelled.used
-        level = (1 - self.average.weights.sum()) * np.average(
-            Y[used], axis=0, weights=self.weights[used]
-        )
+        level = np.average(Y[used], axis=0, weights=self.weights[used])
+        level *= 1 - self.average.weights.sum()
         terms = labelled.correction.terms
-        slopes = {
-            name: noise * terms[name].features.T @ dual
-            for name, dual in zip(terms, posterior.duals, strict=True)
-        }
-        change = total(
-            labelled.correction.function(slopes, labelled.priors.modulation),
-            constant(level),
-        )
+        duals = zip(terms, noise * posterior.duals, strict=True)
+        slopes = {name: terms[name].features.T @ dual for name, dual in duals}
+        change = labelled.correction.function(slopes, labelled.priors.modulation)
+        change = total(change, constant(level))
         link = Softmax(CLASS_SOFTNESS) if target.source.classes else None
         self.function = chain(labelled.anchored, total(self.average.function, change), link)
         held_out = np.tensordot(self.average.weights, labelled.predictions, 1)
@@ -205,16 +175,10 @@ class Corrected:
     @property
     def kinds(self) -> dict[str, float]:
         """A response in other units counts as the anchor's kind so far as it follows the anchor."""
-        kinds, weights, variances = (
-            self.average.kinds,
-            self.posterior.weights,
-            self.posterior.variances,
-        )
+        kinds, (weights, variances, *_) = self.average.kinds, self.posterior
         names = np.array(list(self.labelled.correction.terms))
         follows = variances[:, names == "gain"].sum(1) / variances[:, names != "offset"].sum(1)
         rescaled = weights[:, len(self.labelled.hypotheses) :].sum(1)
         kinds[TARGET_ONLY] += float(rescaled @ (1 - follows))
         prior = self.labelled.prior.kinds
-        return {
-            kind: weight + float(rescaled @ follows) * prior[kind] for kind, weight in kinds.items()
-        }
+        return {kind: kinds[kind] + float(rescaled @ follows) * prior[kind] for kind in kinds}

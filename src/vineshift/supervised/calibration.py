@@ -93,33 +93,18 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     y, mean, weights = source.sample.Y[rows, 0], ensemble.blended[rows], source.sample.weights[rows]
     mean = chain(within(support, y, mean[:, 0]))(mean)
     (level, power), first, last = source.level, ensemble.scales[0], ensemble.scales[-1]
-    relative = (
-        np.abs(y - mean[:, 0] - np.median(y - mean[:, 0]))
-        / source.noise
-        * np.exp(-power * level(mean)[:, 0])
-    )
-    relative = np.minimum(
-        relative / (np.minimum(relative, _LARGEST_RATIO * np.median(relative)).mean() or 1),
-        _LARGEST_RATIO,
-    )
-    task = replace(
-        last.task,
-        Z=last.task.Z[rows],
-        Y=relative[:, None] - 1,
-        weights=weights,
-        folds=last.task.folds[rows],
-    )
+    sizes = np.abs(y - mean[:, 0] - np.median(y - mean[:, 0])) / source.noise
+    sizes *= np.exp(-power * level(mean)[:, 0])
+    sizes /= np.minimum(sizes, _LARGEST_RATIO * np.median(sizes)).mean() or 1
+    excess = np.minimum(sizes, _LARGEST_RATIO)[:, None] - 1
+    Z, folds = last.task.Z[rows], last.task.folds[rows]
+    task = replace(last.task, Z=Z, Y=excess, weights=weights, folds=folds)
     kernel, centres = ensemble.basis.kernel, ensemble.basis.centres
-    rough, log = (
-        fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20),
-        Log(_SMOOTHEST - 1, _SMOOTHEST),
-    )
+    rough = fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20)
+    log = Log(_SMOOTHEST - 1, _SMOOTHEST)
     # A basis point lies beside the rows that it was made from, so those look to the next one.
-    apart = np.sort(
-        distances(
-            task.Z[systematic_sample(len(y), _BORROWED_ROWS[1])] * kernel.inverse_lengths, centres
-        )
-    )
+    probes = Z[systematic_sample(len(y), _BORROWED_ROWS[1])]
+    apart = np.sort(distances(probes * kernel.inverse_lengths, centres))
     usual = float(np.quantile(apart[:, int(1 < len(centres) > len(y) / 2)], _USUAL)) or 1.0
     drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
     scale = ScaleModel(
@@ -136,17 +121,13 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
 
     def rescaled(errors: Floats) -> ScaleModel:
         found, errors = _log_linear(held, errors, np.zeros(2), _FIRMNESS[0])
-        # A slope within twice its standard error would only move the quantiles of skewed errors about.
+        # A slope within twice its standard error would only unsettle a skewed error's quantiles.
         kept = np.sqrt(np.maximum(1 - (2 * errors / (np.abs(found) + 1e-50)) ** 2, 0))
         return _tilted(scale.replace(coefficients=found), found * kept, covariates.mean(0))
 
     noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
-    return Calibration(
-        noise,
-        sample,
-        np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening),
-        covariates,
-    )
+    sizes = np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening)
+    return Calibration(noise=noise, sample=sample, sizes=sizes, covariates=covariates)
 
 
 def beside_labels(
@@ -178,27 +159,22 @@ def calibrate_target(
     scale = _tilted(scale, scale.coefficients * _CARRIED_SLOPES * np.exp(-expected / 2), centre)
     if held is not None:
         held = held._replace(weights=held.weights * trust.independent / len(held.y))
-        errors, centre = (
-            held.y - held.mean,
-            np.average(held.covariates, axis=0, weights=held.weights),
-        )
-        scale = _tilted(
-            scale, _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0], centre
-        )
-        own = np.average(
-            np.abs(errors) / scale.spread(held.covariates, held.widening), weights=held.weights
-        )
+        errors = held.y - held.mean
+        centre = np.average(held.covariates, axis=0, weights=held.weights)
+        slopes = _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0]
+        scale = _tilted(scale, slopes, centre)
+        sizes = np.abs(errors) / scale.spread(held.covariates, held.widening)
+        own = np.average(sizes, weights=held.weights)
         seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
         log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(trust.independent))
         log_reach = (1 - trust.covered) * max(_UNCOVERED, expected - log_factor)
         doubt = np.hypot(doubt, _DRIFT + log_reach / 4)
-    scale = scale.replace(coefficients=np.clip(scale.coefficients + [log_factor, 0, 0], -690, 400))
+    scale = scale.widened(log_factor)
 
     # Error that the source did not have is taken to be normal, and its size to be uncertain.
-    rows = np.resize(
-        systematic_sample(len(start.sample.values), _BORROWED_ROWS[1]), _BORROWED_ROWS[1]
-    )
+    count = _BORROWED_ROWS[1]
+    rows = np.resize(systematic_sample(len(start.sample.values), count), count)
     values, scores, weights = (part[rows] for part in start.sample)
     kept, (extra, factors) = np.exp(-max(log_factor, 0)), _normal_noise((2, len(rows)), seed=1)
     values = (kept * values + np.sqrt(1 - kept**2) * extra / _NORMAL_SIZE) * np.exp(doubt * factors)
@@ -207,15 +183,13 @@ def calibrate_target(
     if held is None:
         return Noise(scale, _fit_residuals(borrowed, _knots(means), linked), support), 1.0
     noise = _fit_noise(held, lambda _: scale, _knots(means), support, borrowed, linked)[0]
-    wider = scale.replace(coefficients=scale.coefficients + [log_reach + trust.optimism, 0, 0])
-    return noise.replace(scale=wider), float(np.exp(log_reach))
+    return noise.replace(scale=scale.widened(log_reach + trust.optimism)), float(np.exp(log_reach))
 
 
 def _tilted(scale: ScaleModel, coefficients: Floats, centre: Floats) -> ScaleModel:
     """With the slopes among these coefficients, and the same spread as before at `centre`."""
-    return scale.replace(
-        coefficients=coefficients + [centre @ (scale.coefficients - coefficients), 0, 0]
-    )
+    level = coefficients[0] + centre @ (scale.coefficients - coefficients)
+    return scale.replace(coefficients=np.r_[level, coefficients[1:]])
 
 
 def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple[float, float]:
@@ -227,10 +201,10 @@ def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple
 
 
 def _fit_noise(
-    held: HeldOut, rescaled: Callable[[Floats], ScaleModel], knots: Floats, support: ResponseSupport,
-    borrowed: ResidualSample | None, linked: bool,
+    held: HeldOut, rescaled: Callable[[Floats], ScaleModel], knots: Floats,
+    support: ResponseSupport, borrowed: ResidualSample | None, linked: bool,
 ) -> tuple[Noise, ResidualSample]:  # fmt: skip
-    """By stochastic EM, where the support hides a latent response behind an end or a whole number."""
+    """By stochastic EM, where an end or a whole number hides the latent response."""
     errors, scores = held.y - held.mean, knot_scores(held.mean, knots, _KNOT_SCORES)
     shares = _kernels.ndtr(_normal_noise(len(errors), seed=2))
     rounds = 2 if support.softness else 3 if support.bounded or support.whole else 1
@@ -240,15 +214,14 @@ def _fit_noise(
         sample = both = ResidualSample((errors / spread).clip(-1e6, 1e6), scores, held.weights)
         if step == 0 and not support.softness:
             # EM would take many steps to move a heap of rows clear of the end that holds them.
-            sides = 1.0 * (held.y == support.high) - (held.y == support.low)
+            sides = np.select([held.y == support.high, held.y == support.low], [1, -1])
             sample = both = sample._replace(values=sample.values + sides * -np.log(shares) * 2)
         if borrowed is not None:
             both = ResidualSample(*map(np.concatenate, zip(sample, borrowed, strict=True)))
         residuals = _fit_residuals(both, knots, linked)
         if step + 1 < rounds:
-            errors = Conditional(held.mean, spread, residuals, support).latent_errors(
-                held.y, shares
-            )
+            given = Conditional(held.mean, spread, residuals, support)
+            errors = given.latent_errors(held.y, shares)
     return Noise(scale, residuals, support), sample
 
 
@@ -259,10 +232,8 @@ def _log_linear(
 
     `firmness` is the precision with which the slopes are held to `prior`.
     """
-    weights, errors = (
-        held.weights,
-        (errors - np.median(errors) * (len(errors) > _FEWEST_LINKED)) / held.widening,
-    )
+    weights, middle = held.weights, np.median(errors) if len(errors) > _FEWEST_LINKED else 0
+    errors = (errors - middle) / held.widening
     logs = np.log(np.abs(errors) + 1e-12 * np.abs(held.y).max() + 1e-290)
     centre = np.r_[0, np.average(held.covariates[:, 1:], axis=0, weights=weights)]
     design, precisions = held.covariates - centre, np.r_[0, firmness, firmness]
@@ -287,28 +258,18 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
     # A few normal pseudo-rows keep the margin proper when residuals are scarce or all equal.
     guard = _kernels.ndtri((np.arange(16) + 1 / 2) / 16) / _NORMAL_SIZE
     padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
-    order = np.argsort(padded, kind="stable")
-    margin = adaptive_kde(
-        padded[None, order], masses[None, order] / masses.max(), heavy_tails=False
-    )
+    order = np.argsort(padded, kind="stable")[None]
+    margin = adaptive_kde(padded[order], masses[order] / masses.max(), heavy_tails=False)
     # Under heavy tails, the least noise in a copula would move each conditional mean a long way.
     apart = np.abs(values - np.median(values))
     linked &= np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD
     copula = PairBank.gaussian(np.zeros(1))
     if linked and weights.sum() >= _FEWEST_LINKED:
-        both, first = (
-            np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)]),
-            np.zeros(1, np.int32),
-        )
+        both = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)])
+        first = np.zeros(1, np.int32)
         copula = fit_stacked(Edges(both, first, first + 1, weights / weights.max())).bank
-    return Residuals(
-        knots=knots,
-        knot_scores=_KNOT_SCORES,
-        margin=margin,
-        copula=copula,
-        grid=_GRID,
-        nodes=_NODES,
-    )
+    grids = {"knot_scores": _KNOT_SCORES, "grid": _GRID, "nodes": _NODES}
+    return Residuals(knots=knots, margin=margin, copula=copula, **grids)
 
 
 def _normal_noise(shape: int | tuple[int, int], seed: int) -> Floats:

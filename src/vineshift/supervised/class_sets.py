@@ -31,7 +31,7 @@ def thresholds(
 
     On those the model is taken to err exp(`log_error`) times as much as it expects.
     """
-    # One more row, which every set misses, is split conformal prediction's finite-sample correction.
+    # One more row, which every set misses, is conformal prediction's finite-sample correction.
     values, masses = [np.zeros(1), (held_out * Y).sum(1)], [np.ones(1), weights]
     if unlabelled is not None:
         own, k = impurity(unlabelled), unlabelled.shape[1]

@@ -25,7 +25,7 @@ _SLIGHT = 0.05  # the size from which evidence is taken on a log scale
 def sensor_map(
     source: Source, features: Floats, report: ShiftReport, assumed: bool
 ) -> Mapped | None:
-    """Takes the target's changed margins to the source's. If `assumed`, even though none changed."""
+    """Takes the target's changed margins to the source's. If `assumed`, even if none changed."""
     columns, d = source.encoder.numeric, len(report.columns) - 1
     numeric = np.arange(len(columns))
     known = [~np.isnan(rows[:, numeric]).all(0) for rows in (source.features, features)]
@@ -37,9 +37,8 @@ def sensor_map(
 
     def mapping(chosen: Longs) -> Mapped:
         rows = min(len(source.features), len(features))
-        return Mapped(
-            chosen, match_quantiles(source.features[:, chosen], features[:, chosen], rows)
-        )
+        old, new = source.features[:, chosen], features[:, chosen]
+        return Mapped(chosen, match_quantiles(old, new, rows))
 
     if moved.all() or not moved.any():
         return mapping(numeric)
@@ -107,9 +106,8 @@ def _inconsistency(source: Source, *tables: Floats) -> list[float]:
     sizes = []
     for Z in (scale.inputs(table) - centre for table in tables):
         errors = (Z - Z @ shrunk @ loadings.T)[:, numeric] ** 2 / precisions
-        sizes.append(
-            float(np.median(errors @ explained / (1 + (Z[:, numeric] ** 2).mean(1)))) + 1e-9
-        )
+        relative = errors @ explained / (1 + (Z[:, numeric] ** 2).mean(1))
+        sizes.append(float(np.median(relative)) + 1e-9)
     return sizes
 
 

@@ -155,19 +155,16 @@ def _calibrated(
     if corrected:
         sample = corrected.labelled.sample
         # A doubted label may not move the ends, but the user's bounds and kind hold for it too.
-        doubted = (corrected.weights < corrected.labelled.given_weights / 2) & (
-            settings.kind is settings.bounds is None
-        )
+        doubted = corrected.weights < corrected.labelled.given_weights / 2
+        doubted &= settings.kind is None and settings.bounds is None
         support = _support(domains, np.r_[Y, sample.Y[~doubted]], settings)
         Y, means = sample.Y[~doubted], corrected.held_out[~doubted]
     else:
         support = _support(domains, Y, settings)
     inside = chain(within(support, Y[:, 0], means[:, 0]))
     if corrected:
-        features, mean = (
-            corrected.labelled.inputs[:, : target.width],
-            inside(corrected.held_out)[:, 0],
-        )
+        features = corrected.labelled.inputs[:, : target.width]
+        mean = inside(corrected.held_out)[:, 0]
         covariates = scale.covariates(features, mean)[0]
         scale, widening = beside_labels(scale, features, target.features)
         held = HeldOut(sample.Y[:, 0], mean, corrected.weights, covariates, widening)

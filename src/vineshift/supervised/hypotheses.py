@@ -23,12 +23,8 @@ from .source import learn
 from .target import Target
 
 # What a user is told.
-KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = (
-    "no change",
-    "population",
-    "sensors",
-    "target only",
-)
+NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensors", "target only"
+KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY
 FEWEST_LABELS = 3
 # For a number, and for classes.
 _POOLED_LABELS = 16, 8
@@ -46,9 +42,8 @@ class Hypothesis(NamedTuple):
 
 def _unmapped(target: Target) -> str:
     d = len(target.report.columns) - 1
-    return (
-        POPULATION if target.report.changed[:d].any() or target.assume == POPULATION else NO_CHANGE
-    )
+    moved = target.report.changed[:d].any() or target.assume == POPULATION
+    return POPULATION if moved else NO_CHANGE
 
 
 def same_relation(target: Target) -> Iterator[Hypothesis]:
@@ -92,14 +87,13 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
         return
     source, d = target.source, target.width
     rows = systematic_sample(len(source.sample), max(_POOLED_ROWS[source.classes], len(labelled)))
-    # A further feature marks the target's rows. It and the target's own indicators are 0 in the source.
+    # A further feature marks the target's rows. It and new indicators are 0 in the source.
     parts = [chain(Columns(0, d), sensors), constant(np.ones(1))]
     old = np.pad(source.features[rows], ((0, 0), (0, d + 1 - source.features.shape[1])))
     if not source.classes:  # the source's prediction brings what its other rows knew
         ensemble = source.ensemble
-        parts.append(
-            target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares)
-        )
+        unmapped = target.blend(ensemble.shares)
+        parts.append(target.through(ensemble, sensors) if sensors else unmapped)
         old = np.c_[old, ensemble.blended[rows]]
     marked, inputs = Stack(tuple(parts)), target.to_inputs(target.encoder(labelled.X))
     both = source.sample[rows].joined(labelled, _TARGET_WEIGHT)
@@ -117,16 +111,12 @@ def _self_trained(target: Target, labelled: Sample, teacher: Hypothesis) -> Hypo
     Z = target.standardised(np.r_[target.encoder(labelled.X), target.inputs[:, : target.width]])
     guesses = np.eye(chances.shape[1])[chances.argmax(1)]
     weights = np.r_[_TARGET_WEIGHT * labelled.weights, chances.max(1) ** 2]
-    line = fit_linear(
-        Task(
-            Z=Z, Y=np.r_[labelled.Y, guesses], weights=weights, folds=make_folds(len(Z), FOLDS),
-            grouped=False, classes=True, seed=target.source.seed,
-        )
-    )  # fmt: skip
+    Y, folds = np.r_[labelled.Y, guesses], make_folds(len(Z), FOLDS)
+    line = fit_linear(Task(Z=Z, Y=Y, weights=weights, folds=folds, classes=True))
     function = Sum((teacher.function, chain(target.standardised, line.function)), np.full(2, 1 / 2))
-    return Hypothesis(
-        "self-trained", teacher.kind, function, (teacher.held_out + line.held_out[:n]) / 2
-    )
+    assert teacher.held_out is not None
+    held_out = (teacher.held_out + line.held_out[:n]) / 2
+    return Hypothesis("self-trained", teacher.kind, function, held_out)
 
 
 def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
@@ -138,7 +128,7 @@ def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> It
         yield Hypothesis("target", TARGET_ONLY, function, ensemble.blended)
 
 
-# Those that need no labels, and those that do. The second get the map of the inputs, if it is likely.
+# Those that need no labels, and those that do. The second get the inputs' map, if it is likely.
 CARRIED: tuple[Callable[[Target], Iterator[Hypothesis]], ...] = (
     same_relation,
     drifted_sensors,

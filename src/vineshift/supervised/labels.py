@@ -54,6 +54,5 @@ def coverage(labelled: Floats, features: Floats, count: float) -> float:
         return 1.0
     low, high = np.fmin.reduce(labelled), np.fmax.reduce(labelled)
     spanned = 1 - ((features < low) | (features > high)).mean(0).max()
-    return float(
-        min(spanned / (_FALSE_ALARMS / (count * features.shape[1])) ** (1 / (count - 1)), 1)
-    )
+    by_chance = (_FALSE_ALARMS / (count * features.shape[1])) ** (1 / (count - 1))
+    return float(min(spanned / by_chance, 1))

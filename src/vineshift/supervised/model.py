@@ -70,7 +70,8 @@ class Sum(Function, tag="sum"):
     weights: Floats
 
     def __call__(self, X: Floats) -> Floats:
-        return sum(w * part(X) for w, part in zip(self.weights, self.parts, strict=True))
+        terms = (w * part(X) for w, part in zip(self.weights, self.parts, strict=True))
+        return sum(terms, next(terms))
 
     def width(self, d: int) -> int:
         widths = {part.width(d) for part in self.parts}
@@ -121,7 +122,7 @@ class Linear(Function, tag="linear"):
 
 
 class Kernels(Function, tag="kernels"):
-    """A sum of Matern 3/2 kernels around `centres`, on columns times their inverse length scales."""
+    """A sum of Matern 3/2 kernels around `centres`, on columns times inverse length scales."""
 
     inverse_lengths: Floats
     centres: Floats  # m x d, already multiplied
@@ -135,9 +136,8 @@ class Kernels(Function, tag="kernels"):
 
     def width(self, d: int) -> int:
         m, k = self.coefficients.shape
-        expect(
-            m > 0 and self.centres.shape == (m, d) and self.inverse_lengths.shape == (d,), "kernels"
-        )
+        expect(m > 0 and self.centres.shape == (m, d), "kernels")
+        expect(self.inverse_lengths.shape == (d,), "kernels")
         return k
 
     @cached_property
@@ -259,7 +259,7 @@ class Exp(Function, tag="exp"):
 
 
 class Clip(Function, tag="clip"):
-    """Holds values between two bounds. With some `softness` it is smooth, and never reaches them."""
+    """Holds values between two bounds. With some `softness` it never reaches them."""
 
     low: float
     high: float
@@ -279,10 +279,8 @@ def soft_clip(x: Floats, low: float, high: float, softness: float | Floats) -> F
     held = np.clip(x, low, high)
     if not np.any(softness):
         return held
-    lift, drop = (
-        softness * np.log1p(np.exp(-np.minimum(np.abs(x - end) / softness, 700)))
-        for end in (low, high)
-    )
+    apart = (np.minimum(np.abs(x - end) / softness, 700) for end in (low, high))
+    lift, drop = (softness * np.log1p(np.exp(-distance)) for distance in apart)
     return np.clip(held + lift - drop, low, high)
 
 

@@ -79,10 +79,12 @@ class ScaleModel(Record, tag="scale-model"):
     def covariates(self, features: Floats, mean: Floats) -> tuple[Floats, Floats]:
         """Those of the log spread, n x 3, and each row's factor for its novelty."""
         Z = self.inputs(features)
-        covariates = np.column_stack(
-            [np.ones(len(Z)), self.level(mean[:, None]), self.roughness(Z)]
-        )
+        covariates = np.c_[np.ones(len(Z)), self.level(mean[:, None]), self.roughness(Z)]
         return covariates, self.widening(self.novelty(Z)[:, 0])
+
+    def widened(self, log_factor: float) -> ScaleModel:
+        level = np.clip(self.coefficients[0] + log_factor, -690, 400)
+        return self.replace(coefficients=np.r_[level, self.coefficients[1:]])
 
     def widening(self, novelty: Floats) -> Floats:
         return np.sqrt(1 + self.growth * np.maximum(novelty - 1, 0))
@@ -127,17 +129,14 @@ class Residuals(Record, tag="residuals"):
 
     def quadrature(self, scores: Floats) -> tuple[Floats, Floats]:
         """A few residuals for each row, and the masses that make them stand for all."""
-        table, masses = (
-            self._table[:, ::_NODE_STRIDE],
-            softmax(-(self.nodes[::_NODE_STRIDE] ** 2) / 2),
-        )
+        table = self._table[:, ::_NODE_STRIDE]
+        masses = softmax(-(self.nodes[::_NODE_STRIDE] ** 2) / 2)
         rows = np.rint(np.interp(scores, self.grid, np.arange(len(self.grid)))).astype(int)
         return (table - (table @ masses)[:, None])[rows], masses
 
     def _cells(self, scores: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-        own, _, logs = self.margin.cells(
-            (residuals.clip(-1e100, 1e100) + self._bias(scores))[:, None]
-        )
+        uncentred = residuals.clip(-1e100, 1e100) + self._bias(scores)
+        own, _, logs = self.margin.cells(uncentred[:, None])
         return own[0], logs
 
     def _uncentred(self, scores: Floats, levels: Floats) -> Floats:
@@ -178,18 +177,18 @@ class Conditional:
         lower, upper, logs = self._cells(y)
         result = self.residuals.log_density(self.scores, lower) - np.log(self.spread)
         if len(wide := np.flatnonzero(lower < upper)):
-            ends = [self.residuals.levels(self.scores[wide], end[wide]) for end in (lower, upper)]
-            masses = _kernels.split_normal_intervals(*ends, np.zeros(len(wide)))[0]
+            low, high = (self.residuals.levels(self.scores[wide], e[wide]) for e in (lower, upper))
+            masses = _kernels.split_normal_intervals(low, high, np.zeros(len(wide)))[0]
             # Far in a tail both ends share a level, and the density is the better guide.
-            result[wide] = np.where(ends[0] < ends[1], masses, np.minimum(result[wide], 0))
+            result[wide] = np.where(low < high, masses, np.minimum(result[wide], 0))
         return result + logs
 
     def latent_errors(self, y: Floats, shares: Floats) -> Floats:
         """Each response's latent value less its location; within a cell, the given share along."""
         lower, upper, _ = self._cells(y)
         if len(wide := np.flatnonzero(lower < upper)):
-            ends = [self.residuals.levels(self.scores[wide], end[wide]) for end in (lower, upper)]
-            levels = _kernels.split_normal_intervals(*ends, shares[wide])[1].clip(-5, 5)
+            low, high = (self.residuals.levels(self.scores[wide], e[wide]) for e in (lower, upper))
+            levels = _kernels.split_normal_intervals(low, high, shares[wide])[1].clip(-5, 5)
             drawn = self.residuals.quantiles(self.scores[wide], levels[:, None])[:, 0]
             lower[wide] = drawn.clip(lower[wide], upper[wide])
         return lower * self.spread
@@ -209,9 +208,8 @@ class Conditional:
         latent, spread, wanted = latent[near], spread[near], mean[near, None]
 
         def excess(shift: Floats) -> Floats:
-            return (support.values(latent + spread * np.sinh(shift), spread) - wanted) @ masses[
-                :, None
-            ]
+            values = support.values(latent + spread * np.sinh(shift), spread)
+            return (values - wanted) @ masses[:, None]
 
         shift, step = np.zeros((len(near), 1)), _FARTHEST_SHIFT / 2
         for _ in range(_BISECTIONS):
@@ -272,9 +270,7 @@ class Predictor(Record, tag="predictor"):
         def moments(features: Floats) -> Floats:
             mean = self.function(features)[:, 0]
             spread = scale.spread(*scale.covariates(features, mean))
-            return np.column_stack(
-                [mean, np.hypot(spread, scale.gaps.spread(self.function, features))]
-            )
+            return np.c_[mean, np.hypot(spread, scale.gaps.spread(self.function, features))]
 
         mean, spread = by_blocks(moments, self.encoder(X)).T
         return Conditional(mean, spread, self.noise.residuals, self.noise.support)

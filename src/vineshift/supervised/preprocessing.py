@@ -71,7 +71,7 @@ class Encoder(Function, tag="encoder"):
     ) -> tuple[Encoder, Floats]:
         """With each level's mean of `Y` as well, and the training rows' features.
 
-        A row's own fold is left out of the means that it sees, or learners would trust them too much.
+        A row's own fold is left out of the means that it sees, or learners would overtrust them.
         """
         columns = [
             j for j in schema.nominal if len(commonest(X[:, j], _ENCODED_LEVELS)) == _ENCODED_LEVELS
@@ -96,9 +96,7 @@ class Encoder(Function, tag="encoder"):
         last = self.tables.shape[1] - 1
         codes = np.fmin(X[:, self.looked_up], last).astype(np.int64)
         numbers = self.tables[np.arange(len(self.tables)), codes]
-        return np.concatenate(
-            [X[:, self.numeric], flags, np.isnan(X[:, self.incomplete]), numbers], axis=1
-        )
+        return np.hstack([X[:, self.numeric], flags, np.isnan(X[:, self.incomplete]), numbers])
 
     def width(self, d: int) -> int:
         expect(self.levels.shape == self.level_columns.shape and self.origins.ndim == 1, "features")
@@ -117,7 +115,7 @@ class Encoder(Function, tag="encoder"):
 
 
 def _shrunk_means(codes: Longs, y: Floats, weights: Floats, folds: Longs, size: int) -> Floats:
-    """Empirical Bayes means of `y`, centred and scaled, by level: without each fold, and then with all."""
+    """Empirical Bayes means of scaled `y` by level: without each fold, and then with all."""
     y = y - weights @ y / weights.sum()
     y /= np.abs(y).max() or 1
     count = folds.max() + 1
@@ -159,16 +157,12 @@ class Standardiser(Function, tag="standardiser"):
         # A heap of rows at the lowest value would be thrown far from the rest by a small offset.
         heaped = heights[len(heights) // 5] == 0
         fits = [_normality(heights) + _LEAST_GAIN]
-        fits += [
-            np.where(heaped & (k < 1), -1, _normality(np.log1p(heights / k))) for k in _OFFSETS
-        ]
+        for k in _OFFSETS:
+            fits.append(np.where(heaped & (k < 1), -1, _normality(np.log1p(heights / k))))
         choice = np.argmax(fits, axis=0)
         logged = np.flatnonzero(choice)
-        centre, spread, offsets = (
-            self.centre.copy(),
-            self.spread.copy(),
-            _OFFSETS[choice[logged] - 1],
-        )
+        centre, spread = self.centre.copy(), self.spread.copy()
+        offsets = _OFFSETS[choice[logged] - 1]
         centre[logged], spread[logged] = lowest[logged], spread[logged] * offsets
         logs = np.log1p(heights[:, logged] / offsets)
         return Standardiser(centre, spread, logged, logs.mean(0), logs.std(0))
@@ -245,7 +239,7 @@ class Imputer(Function, tag="imputer"):
             rows = incomplete[block]
             precision = (~gaps[rows] @ self._products).reshape(len(rows), rank, rank) + np.eye(rank)
             factors = np.linalg.solve(precision, (Z[rows] @ self.loadings)[:, :, None])[:, :, 0]
-            Z[rows] += gaps[rows] * (factors @ self.loadings.T)
+            Z[rows] += np.where(gaps[rows], factors @ self.loadings.T, 0)
         return Z
 
     def width(self, d: int) -> int:

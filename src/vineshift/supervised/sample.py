@@ -38,7 +38,7 @@ class Sample:
         labelled = given if len(known) == len(given) else given[known]
         rows, weights = distinct_rows(labelled.with_response(), labelled.weights)
         X, y = labelled.X[rows], given.y[known[rows]]
-        Y = indicators(y, np.arange(n_classes)) if n_classes else y[:, None]
+        Y = indicators(y, np.arange(n_classes, dtype=float)) if n_classes else y[:, None]
         groups = copy_groups(X) if labelled.groups is None else labelled.groups[rows]
         if groups is not None and not 1 < len(np.unique(groups)) < len(groups):
             groups = None
@@ -50,9 +50,8 @@ class Sample:
     def __getitem__(self, chosen: np.ndarray) -> Sample:
         weights, groups = self.weights[chosen], self.groups
         groups = None if groups is None or not np.ptp(groups[chosen]) else groups[chosen]
-        return Sample(
-            self.X[chosen], self.Y[chosen], weights / weights.mean(), self.rows[chosen], groups
-        )
+        X, Y, rows = self.X[chosen], self.Y[chosen], self.rows[chosen]
+        return Sample(X=X, Y=Y, weights=weights / weights.mean(), rows=rows, groups=groups)
 
     def joined(self, other: Sample, weight: float) -> Sample:
         """These rows and then the others, whose weights are multiplied."""

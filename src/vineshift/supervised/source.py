@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,10 +61,8 @@ class Source:
         Y = self.sample.Y
         floor = float(1e-9 * np.ptp(Y) + 1e-14 * np.abs(Y).max()) or 1e-9
         size = np.abs(self.errors).max() + floor
-        return float(
-            size * np.sqrt(self.sample.weights @ ((self.errors / size) ** 2).sum(1) / len(Y))
-            + floor
-        )
+        squares = ((self.errors / size) ** 2).sum(1)
+        return float(size * np.sqrt(self.sample.weights @ squares / len(Y)) + floor)
 
     @cached_property
     def class_shares(self) -> Floats:
@@ -72,19 +70,18 @@ class Source:
 
     @cached_property
     def level(self) -> tuple[Log, float]:
-        """The log of a prediction's height above the lowest response, and the noise's slope in it."""
+        """A prediction's log height above the lowest response, and the noise's slope in it."""
         y = self.sample.Y[:, 0]
         height = np.quantile(y, 3 / 4) - y.min() or np.ptp(y)
         level = Log(float(y.min()), float(_LEVEL_OFFSET * height) or 1.0)
         levels, sizes = level(self.ensemble.blended)[:, 0], np.abs(self.errors[:, 0]) / self.noise
         bins = np.array_split(np.argsort(levels), min(_LEVEL_BINS, len(y)))
-        x, logs = np.array(
-            [[levels[rows].mean(), np.log(sizes[rows].mean() + 1e-12)] for rows in bins]
-        ).T
+        x = np.array([levels[rows].mean() for rows in bins])
+        logs = np.log([sizes[rows].mean() + 1e-12 for rows in bins])
         return level, float(np.clip((x - x.mean()) @ logs / (len(x) * x.var() + 1e-9), 0, 1))
 
     def disagreement(self, predictions: Floats) -> float:
-        """The log of how much more the learners differ in these `Ensemble.each` than in the source."""
+        """The log of how much more the learners' `predictions` differ than in the source."""
         members, k = self.ensemble.members, self.sample.Y.shape[1]
         shares = (self.ensemble.shares + _LEAST_SHARE) / (1 + len(members) * _LEAST_SHARE)
 
@@ -93,13 +90,8 @@ class Source:
             squares = ((each - (shares @ each)[:, None]).clip(-1e50, 1e50) ** 2).sum(2) @ shares
             return np.mean(np.sqrt(squares)) ** 2 + _NEGLIGIBLE
 
-        own = np.concatenate(
-            [
-                member.fit.held_out[systematic_sample(len(self.sample), _NEIGHBOUR_ROWS)]
-                for member in members
-            ],
-            axis=1,
-        )
+        rows = systematic_sample(len(self.sample), _NEIGHBOUR_ROWS)
+        own = np.hstack([member.fit.held_out[rows] for member in members])
         return float(np.clip(np.log(variance(predictions) / variance(own)), -3, 8))
 
     def points(self, features: Floats) -> Floats:
@@ -126,12 +118,11 @@ def fit_source(
     if classes:
         common = commonest(Y.argmax(1).astype(float), 1 if Y.shape[1] == 2 else _ENCODED_CLASSES)
         Y = Y[:, common.astype(int)]
-    encoder, features = encoder.with_target_means(
-        schema, sample.X, Y, sample.weights, sample.folds(seed)
-    )
+    folds = sample.folds(seed)
+    encoder, features = encoder.with_target_means(schema, sample.X, Y, sample.weights, folds)
     labels = np.zeros(len(sample), np.int64) if domain is None else domain[sample.rows]
     domains, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    largest = np.argsort(-counts, kind="stable")[:_MOST_SOURCES] if len(domains) > 1 else []
+    largest = np.argsort(-counts, kind="stable")[:_MOST_SOURCES] if len(domains) > 1 else codes[:0]
     singles = {
         int(k): learn(features[codes == k], sample[codes == k], classes, seed)
         for k in largest
@@ -149,17 +140,8 @@ def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensembl
 
     def fit(Y: Floats) -> Ensemble:
         folds, grouped = sample.folds(seed), sample.groups is not None
-        return fit_ensemble(
-            Task(
-                Z=features,
-                Y=Y,
-                weights=sample.weights,
-                folds=folds,
-                grouped=grouped,
-                classes=classes,
-                seed=seed,
-            )
-        )
+        task = Task(Z=features, Y=Y, weights=sample.weights, folds=folds, classes=classes)
+        return fit_ensemble(replace(task, grouped=grouped, seed=seed))
 
     ensemble = fit(sample.Y)
     if classes or len(sample) < _FEWEST_ROWS:
@@ -174,7 +156,7 @@ def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensembl
         errors = y - robust.blended[:, 0]
         # That is wrong if the noise grows with the prediction.
         ranks = np.argsort(np.argsort([np.abs(errors - np.median(errors)), robust.blended[:, 0]]))
-        if np.corrcoef(ranks)[0, 1] > _UNEVEN:
+        if np.corrcoef(ranks).min() > _UNEVEN:
             return ensemble
     return robust
 

@@ -67,9 +67,8 @@ class ResponseSupport(Record, tag="response-support"):
     def check(self) -> None:
         expect(self.low <= self.high and 0 <= self.softness < 1 and self.log_unseen < 0, "support")
         if self.levels is not None:
-            expect(
-                self.levels.ndim == 1 and len(self.levels) and np.diff(self.levels) > 0, "levels"
-            )
+            expect(self.levels.ndim == 1 and len(self.levels) > 0, "levels")
+            expect(np.diff(self.levels) > 0, "levels")
 
     @property
     def bounded(self) -> bool:
@@ -104,11 +103,8 @@ class ResponseSupport(Record, tag="response-support"):
         elif self.whole:
             half = np.where((spread < _FINE) | (y <= self.low) | (y >= self.high), 1 / 2, 0)
             lower, upper = np.rint(y) - half, np.rint(y) + half
-        return (
-            np.where(y == self.low, -np.inf, lower),
-            np.where(y == self.high, np.inf, upper),
-            logs,
-        )
+        lower = np.where(y == self.low, -np.inf, lower)
+        return lower, np.where(y == self.high, np.inf, upper), logs
 
 
 def _crowds_zero(y: Floats, edge: bool = False) -> bool:

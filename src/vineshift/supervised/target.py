@@ -29,7 +29,7 @@ _EM_STEPS = 50
 class Target:
     """Its *features* are the source's, and then indicators of levels and gaps that are new.
 
-    Hypotheses read *inputs*: the features, and then the prediction of each of the source's learners.
+    Hypotheses read *inputs*: the features, and then each source learner's prediction.
     """
 
     source: Source
@@ -77,7 +77,7 @@ class Target:
     def blend(self, shares: Floats) -> Function:
         """From inputs to this weighted mean of the source's learners."""
         k = self.source.sample.Y.shape[1]
-        mean = Linear(np.kron(shares[:, None], np.eye(k)), np.zeros(k))
+        mean = Linear(np.kron(shares[:, None], np.eye(k)).astype(float), np.zeros(k))
         return chain(Columns(self.width, self.width + len(shares) * k), mean)
 
     def through(self, ensemble: Ensemble, sensors: Mapped | None = None) -> Function:
@@ -95,9 +95,8 @@ class Target:
     def sensors(self) -> Mapped | None:
         if self.assume == "population":
             return None
-        return sensor_map(
-            self.source, self.shared(self.features), self.report, self.assume == "sensors"
-        )
+        assumed = self.assume == "sensors"
+        return sensor_map(self.source, self.shared(self.features), self.report, assumed)
 
     @cached_property
     def class_shares(self) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _CONFIDENCE = 0.975
 _NOTABLE_REACH = 1.2
 _NOTABLY_ATYPICAL = 0.2
 _FAR_BEHIND = 1.5  # times the loss of the labels alone
+_CHANCE_ERRORS = 2.5  # rows, by which two classifiers may differ beyond that
 _PERMUTED_ROWS = 32
 _PERMUTED_ALONE = 12  # columns; the others go in groups that double in size
 
@@ -90,10 +92,8 @@ class Validation(Record, tag="validation"):
     def to_dict(self) -> dict[str, Any]:
         """Every attribute, as values that JSON can hold."""
         names = "verdict metric errors standard_errors n_labelled held_out reach typical assumed"
-        return {
-            name: getattr(self, name)
-            for name in [*names.split(), "hypotheses", "sources", "features"]
-        }
+        names += " hypotheses sources features"
+        return {name: getattr(self, name) for name in names.split()}
 
     def __repr__(self) -> str:
         lines = [_HEADLINES.get(self.verdict, self.verdict)]
@@ -213,12 +213,10 @@ def _comparison(
     found["metric"] = "error rate" if classes else "RMSE"
     if len(Y) < FEWEST_LABELS or count < 2:
         return found
-    shares, unit = (
-        weights / weights.sum(),
-        max(np.abs(Y - p).max() for p in predictions.values()) or 1.0,
-    )
+    shares = weights / weights.sum()
+    unit = float(max(np.abs(Y - p).max() for p in predictions.values())) or 1.0
     losses = {
-        name: 1.0 * (p.argmax(1) != Y.argmax(1)) if classes else ((Y - p)[:, 0] / unit) ** 2
+        name: 1 - Y[range(len(Y)), p.argmax(1)] if classes else ((Y - p)[:, 0] / unit) ** 2
         for name, p in predictions.items()
     }
 
@@ -229,20 +227,15 @@ def _comparison(
     for name, loss in losses.items():
         mean, error = estimate(loss)
         if not classes:
-            mean, error = (
-                float(unit * np.sqrt(mean)),
-                float(unit * error / (2 * np.sqrt(mean) or 1)),
-            )
+            mean, error = unit * sqrt(mean), unit * error / (2 * sqrt(mean) or 1)
         found["errors"][name], found["standard_errors"][name] = mean, error
     if ADAPTED in losses:
         gain, error = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
-        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + (
-            5 / (2 * len(Y)) if classes else 0
-        )
+        slack = _CHANCE_ERRORS / len(Y) if classes else 0
+        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + slack
         clear = abs(gain) > error * stdtrit(count - 1, _CONFIDENCE)
-        found["verdict"] = (
-            "hurt" if clear and gain < 0 else "helped" if clear and not behind else "unclear"
-        )
+        verdict = "hurt" if gain < 0 else "unclear" if behind else "helped"
+        found["verdict"] = verdict if clear else "unclear"
     return found
 
 
@@ -255,18 +248,12 @@ def _importances(function: Function, features: Floats, origins: Longs, d: int) -
     related = ((centred[0].T @ centred[1]) ** 2).sum(1) / ((centred[0] ** 2).sum(0) + 1e-100)
     scores = np.bincount(origins, related, d) + 1e-100
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
-    groups = np.where(
-        ranks < _PERMUTED_ALONE,
-        ranks,
-        _PERMUTED_ALONE + np.log2(np.maximum(ranks / _PERMUTED_ALONE, 1)),
-    ).astype(int)
+    doublings = np.log2(np.maximum(ranks / _PERMUTED_ALONE, 1)).astype(int)
+    groups = np.minimum(ranks, _PERMUTED_ALONE) + doublings
     own, other = rows[::4], rows[np.random.default_rng(0).permutation(len(rows))][::4]
-    permuted = np.where(
-        (groups[origins] == np.arange(groups.max() + 1)[:, None])[:, None], other, own
-    )
-    moves = (
-        function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1)
-        - predicted[::4]
-    )
+    chosen = groups[origins] == np.arange(groups.max() + 1)[:, None]
+    permuted = np.where(chosen[:, None], other, own)
+    moves = function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1)
+    moves = moves - predicted[::4]
     shares = np.abs(moves).sum((1, 2))[groups] * (scores / np.bincount(groups, scores)[groups])
     return shares / (shares.sum() or 1)

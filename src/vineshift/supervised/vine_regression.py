@@ -193,11 +193,9 @@ class VineRegression(Record, tag="vine-regression"):
     @cached_property
     def _plan(self) -> list[tuple[set[int], set[int]]]:
         """For each tree, the edges that involve the response and the scores that are read later."""
-        layers, involved, reached = (
-            self.vine.layers,
-            [],
-            np.arange(self.n_inputs + 1) == self.n_inputs,
-        )
+        layers = self.vine.layers
+        involved = []
+        reached = np.arange(self.n_inputs + 1) == self.n_inputs
         for tree in layers:
             involved.append(reached[tree.first] | reached[tree.second])
             reached = np.repeat(involved[-1], 2)

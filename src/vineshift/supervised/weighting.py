@@ -26,7 +26,7 @@ LARGEST_VARIANCE = 1e6
 
 
 def log_priors(names: Sequence[str], evidence: dict[str, float], priors: Priors) -> Floats:
-    """Of these hypotheses, without labels. The source's is 0, as is that of one that needs labels."""
+    """Of these hypotheses, without labels. It is 0 for the source, and any that needs labels."""
     return np.array([linear_in(evidence, priors.log_weights.get(name, {})) for name in names])
 
 
@@ -67,9 +67,8 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     variances = np.exp(np.column_stack([priors.log_variances[name] for name in grams]) + signal)
     variances = np.minimum(variances, LARGEST_VARIANCE)
     growth = 1 + priors.modulation * (problem.noise_sizes - 1)
-    covariances = np.tensordot(variances, np.array(list(grams.values())), 1) * np.outer(
-        growth, growth
-    )
+    covariances = np.tensordot(variances, np.array(list(grams.values())), 1)
+    covariances *= np.outer(growth, growth)
     # Labels that were chosen by their response, or by its cause, are biased in their own margin.
     covariances += priors.selection * problem.atypical * (grams["offset"] + grams["gain"])
     covariances += problem.shared_noise
@@ -87,42 +86,28 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
     log_roots = np.log(roots.diagonal(axis1=1, axis2=2)).sum(1)
 
     log_count = np.log(n / REFERENCE_LABELS)
-    log_prior = np.array(
-        [priors.labelled_log_weights[name] @ [1, log_count] for name in problem.names]
-    )
+    lines = np.array([priors.labelled_log_weights[name] for name in problem.names])
+    log_prior = lines @ [1, log_count]
     log_prior += priors.carry_over * problem.log_priors.clip(*CARRIED_RANGE)
     rescaled = np.isin(problem.names, OWN_UNITS) & (k == 1)
-    log_prior = (
-        log_prior
-        + priors.setting_log_weights[setting_rows(problem.names)].T
-        - np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
-    )
+    log_prior -= np.where(rescaled, priors.atypical_penalty * problem.atypical, 0)
+    log_prior = log_prior + priors.setting_log_weights[setting_rows(problem.names)].T
     log_prior += np.reshape(linear_in(problem.evidence, priors.setting_slopes), (-1, 1))
     own_noise = np.average((problem.residuals**2).sum(2), axis=1, weights=problem.weights) + 1e-100
-    own_noise = own_noise / (
-        1 + variances[:, [name != "offset" for name in grams]].sum(1, keepdims=True)
-    )
+    varying = variances[:, [name != "offset" for name in grams]]
+    own_noise = own_noise / (1 + varying.sum(1, keepdims=True))
     scales = priors.freedom * np.where(rescaled, own_noise, np.exp(priors.log_noises)[:, None])
 
     def posterior(squares: Floats, log_roots: Floats, rows: Floats | int) -> Floats:
         """The last two axes are settings and hypotheses."""
-        logs = (
-            log_roots
-            + (
-                priors.freedom * np.log(scales)
-                - (rows + priors.freedom) * np.log(squares + charges + scales)
-            )
-            / 2
-        )
+        logs = log_roots + priors.freedom / 2 * np.log(scales)
+        logs = logs - (rows + priors.freedom) / 2 * np.log(squares + charges + scales)
         logs = log_prior + np.exp(priors.temper @ [1, log_count]) * logs
         return softmax(logs.reshape(*logs.shape[:-2], -1), axis=-1).reshape(logs.shape)
 
     errors, lost_squares, lost_roots, sizes = _without_folds(roots, solved, problem.folds)
-    without = posterior(
-        np.maximum(squares - lost_squares, 0),
-        (log_roots - lost_roots)[..., None],
-        n - sizes[:, None, None],
-    )
+    left = np.maximum(squares - lost_squares, 0)
+    without = posterior(left, (log_roots - lost_roots)[..., None], n - sizes[:, None, None])
     weights = posterior(squares, log_roots[:, None], n)
     duals = np.einsum("st,snk->tnk", variances, np.einsum("sh,snhk->snk", weights, solved))
     return Posterior(
@@ -143,23 +128,15 @@ def _without_folds(roots: Floats, solved: Floats, folds: Longs | None) -> tuple[
     if folds is None:
         precisions = np.einsum("sij,sij->sj", roots, roots)
         errors = solved / precisions[:, :, None, None]
-        return (
-            errors,
-            (errors * solved).sum(3).transpose(1, 0, 2),
-            np.log(precisions.T) / 2,
-            np.ones(n),
-        )
-    errors, squares, logs = (
-        np.empty_like(solved),
-        np.empty((n, settings, solved.shape[2])),
-        np.empty((n, settings)),
-    )
+        lost = (errors * solved).sum(3).transpose(1, 0, 2)
+        return errors, lost, np.log(precisions.T) / 2, np.ones(n)
+    errors, logs = np.empty_like(solved), np.empty((n, settings))
+    squares = np.empty((n, settings, solved.shape[2]))
     for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
         part, own = roots[:, :, rows], solved[:, rows]
         inverse = cholesky(part.transpose(0, 2, 1) @ part, invert=True)
-        errors[:, rows] = (
-            inverse.transpose(0, 2, 1) @ (inverse @ own.reshape(settings, len(rows), -1))
-        ).reshape(own.shape)
+        whitened = inverse @ own.reshape(settings, len(rows), -1)
+        errors[:, rows] = (inverse.transpose(0, 2, 1) @ whitened).reshape(own.shape)
         squares[rows] = (errors[:, rows] * own).sum((1, 3))
         logs[rows] = -np.log(inverse.diagonal(axis1=1, axis2=2)).sum(1)
-    return errors, squares, logs, np.bincount(folds)[folds]
+    return errors, squares, logs, np.bincount(folds)[folds].astype(float)

@@ -37,7 +37,7 @@ class Program:
         return self._with(self.banks)
 
     def innovations(self, lower: Floats, upper: Floats, keys: np.ndarray | None = None) -> Floats:
-        """Each cell's normal score given the earlier columns. `keys` seed places within intervals."""
+        """Each cell's normal score given the earlier columns. `keys` seed places in intervals."""
         return self.kernel.walk(lower, upper, thread_count(), keep=1, innovations=True, keys=keys)[
             1
         ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ... import _learners
@@ -32,7 +34,7 @@ def fit_boosting(
 ) -> Fit:
     """The mean of one boosted chain for each fold, which that chain never sees.
 
-    Trees are added until the held-out loss stops falling. A regression may `start` from another fit.
+    Trees are added until the held-out loss stops falling. A regression may `start` from a fit.
     """
     (n, k), rng, Y = task.Y.shape, task.rng(), task.Y
     level = task.weights @ Y / task.weights.sum()
@@ -52,11 +54,13 @@ def fit_boosting(
     batch = int(np.clip(_CELLS_PER_CALL // (n * (groups + k // 4)), 1, _TREES_PER_CHECK))
     # A row's curvature is 1 under squared error, and about this under the logistic loss.
     curvature = np.mean(targets.var(1)) if task.classes else 1.0
-    options = {
+    options: dict[str, Any] = {
         "logistic": task.classes, "max_depth": depth, "groups_tried": groups, "rate": _RATE,
-        "min_weight": least_leaf * curvature**2, "ridge": _RIDGE * max(curvature, 1e-3), "row_share": _ROW_SHARE,
+        "min_weight": least_leaf * curvature**2, "ridge": _RIDGE * max(curvature, 1e-3),
+        "row_share": _ROW_SHARE,
     }  # fmt: skip
-    parts, least, held_out = [], np.inf, np.empty((0, k))
+    parts: list[tuple[np.ndarray, ...]] = []
+    least, held_out = np.inf, np.empty((0, k))
     for _ in steps(range(10 if n < 2000 else 25), "boosting"):
         grown = [
             _packed(*_learners.grow_trees(
@@ -66,7 +70,7 @@ def fit_boosting(
             for _ in range(_TREES_PER_CHECK // batch)
         ]  # fmt: skip
         scores = fitted[task.folds, :, np.arange(n)].astype(float) @ outputs
-        loss = task.weights @ _losses(scores, Y, task.classes)
+        loss = float(task.weights @ _losses(scores, Y, task.classes))
         if loss < least or not parts:
             parts, held_out = parts + grown, scores
         if loss >= least * (1 - min(_LEAST_GAIN, 5 / n)):

@@ -49,22 +49,14 @@ class Scale(NamedTuple):
         link: Function = affine(scale.spread[0], scale.centre[0])
         if len(scale.logged):
             centre, spread, Y = scale.log_centre[0], scale.log_spread[0], self.task.Y
-            noise = spread * np.sqrt(
-                np.average((Y - fit.held_out)[:, 0] ** 2, weights=self.task.weights)
-            )
-            growth = Exp(
-                float(min(noise, spread)), float(np.clip(centre + spread * Y.max(), 0, 30))
-            )
-            link = chain(
-                affine(spread, centre),
-                growth,
-                affine(scale.spread[0], scale.centre[0] - scale.spread[0]),
-            )
+            variance = np.average((Y - fit.held_out)[:, 0] ** 2, weights=self.task.weights)
+            ceiling = float(np.clip(centre + spread * Y.max(), 0, 30))
+            growth = Exp(float(spread * min(np.sqrt(variance), 1)), ceiling)
+            link = chain(affine(spread, centre), growth, affine(1, -1), link)
         # A wild input can throw one held-out prediction so far that it would set the noise.
         low, high = self.task.Y.min(), self.task.Y.max()
-        return Fit(
-            chain(fit.function, link), link(fit.held_out.clip(2 * low - high, 2 * high - low))
-        )
+        held_out = fit.held_out.clip(2 * low - high, 2 * high - low)
+        return Fit(chain(fit.function, link), link(held_out))
 
 
 class Member(NamedTuple):
@@ -96,9 +88,8 @@ class Ensemble:
         return np.tensordot(self.shares, [member.fit.held_out for member in self.members], 1)
 
     def shares_among(self, learner: str) -> Floats:
-        shares = np.where(
-            [member.learner == learner for member in self.members], self.shares + 1e-3, 0
-        )
+        chosen = [member.learner == learner for member in self.members]
+        shares = np.where(chosen, self.shares + 1e-3, 0)
         return shares / shares.sum()
 
     def _by_scale(self, shares: Floats, join: Callable[..., Function]) -> tuple[Function, ...]:
@@ -120,10 +111,8 @@ def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     # Where a line explains nearly all, trees start from it, and so carry its trend past the data.
     errors = [task.weights @ ((fit.held_out - task.Y) ** 2).sum(1) for fit in (line, process)]
     start = line if errors[0] < _LINEAR_ENOUGH * errors[1] and not task.classes else None
-    members += [
-        Member("process", last, process),
-        Member("trees", last, fit_boosting(task, importance, start)),
-    ]
+    members.append(Member("process", last, process))
+    members.append(Member("trees", last, fit_boosting(task, importance, start)))
     if (response := scales[-1].response) is not None and len(response.logged):
         members.append(Member("trees", 0, fit_boosting(scales[0].task, importance)))
     return sorted(members, key=lambda member: member.scale), basis
@@ -141,7 +130,6 @@ def fit_ensemble(task: Task) -> Ensemble:
     members = [member._replace(fit=scales[member.scale].restored(member.fit)) for member in members]
     unit = 1.0 if response is None else response.spread[0]
     errors = np.column_stack([((member.fit.held_out - Y) / unit).ravel() for member in members])
-    shares = stacking_weights(
-        errors, np.repeat(scales[-1].task.weights, Y.shape[1]), _STACKING_PENALTY
-    )
+    weights = np.repeat(scales[-1].task.weights, Y.shape[1])
+    shares = stacking_weights(errors, weights, _STACKING_PENALTY)
     return Ensemble(scales, members, shares, basis)

@@ -50,28 +50,24 @@ class Basis:
         self._whiten = cholesky(prior, invert=True)
 
     def features(self, Z: Floats) -> Floats:
-        values = matern(
-            Z * self.kernel.inverse_lengths, self.centres, self.kernel.trend, self._constant
-        )
+        scales, trend = self.kernel
+        values = matern(Z * scales, self.centres, trend, self._constant)
         _learners.apply_triangle(self._whiten, values)
         return values
 
     def function(self, slopes: Floats, intercept: Floats) -> Function:
         """``features(Z) @ slopes + intercept``."""
         (scales, trend), coefficients = self.kernel, self._whiten.T @ slopes
-        line = Linear(
-            trend * scales[:, None] * (self.centres.T @ coefficients),
-            intercept + self._constant * coefficients.sum(0),
-        )
+        slopes = trend * scales[:, None] * (self.centres.T @ coefficients)
+        line = Linear(slopes, intercept + self._constant * coefficients.sum(0))
         return total(line, Kernels(scales, self.centres, coefficients))
 
 
 def basis_points(points: Floats, seeds: Longs) -> Floats:
     """Near each seed, a random mix of close rows plus noise, from which no row can be read."""
     # Seeded by the rows themselves, so that a reader of the file cannot take the noise off.
-    rng = np.random.default_rng(
-        np.argsort(squared_norms(points[:_SEEDING_ROWS]).round(4), kind="stable")
-    )
+    order = np.argsort(squared_norms(points[:_SEEDING_ROWS]).round(4), kind="stable")
+    rng = np.random.default_rng(order)
     pool = points[np.union1d(seeds, systematic_sample(len(points), 4 * len(seeds)))]
     apart, count = distances(points[seeds], pool).round(7), min(_MIXED_ROWS, len(pool))
     nearest = np.sort(np.argpartition(apart, count - 1)[:, :count])
@@ -87,17 +83,16 @@ def basis_points(points: Floats, seeds: Longs) -> Floats:
 
 
 def spread_seeds(points: Floats, count: int, rng: np.random.Generator) -> Longs:
-    """Rows drawn in four rounds, each favouring those far from the earlier ones, as in k-means++."""
+    """Rows drawn in four rounds, each favouring those far from earlier ones, as in k-means++."""
     if count >= len(points):
         return np.arange(len(points))
     rows = rng.choice(len(points), min(len(points), 4 * count), replace=False)
-    candidates, nearest, seeds = points[rows], np.full(len(rows), 1e9), []
+    candidates, nearest, seeds = points[rows], np.full(len(rows), 1e9), list[int]()
     for part in batches(count, -(-count // 4)):
         chances = nearest**2 + 1e-12
         chances[seeds] = 0
-        new = rng.choice(
-            len(rows), part.stop - part.start, replace=False, p=chances / chances.sum()
-        )
+        chances /= chances.sum()
+        new = rng.choice(len(rows), part.stop - part.start, replace=False, p=chances)
         nearest = np.minimum(nearest, distances(candidates, candidates[new]).min(1))
         seeds += new.tolist()
     return np.sort(rows[seeds])
@@ -142,7 +137,7 @@ def learn_kernel(Z: Floats, Y: Floats, weights: Floats, rng: np.random.Generator
     size, (first, second) = int(np.clip(n // 12, *_BATCH_ROWS)), np.zeros((2, d + 3))
     for step in range(1, 1 + n_steps):
         rows = rng.choice(n, min(n, size), replace=False)
-        points = Z[rows] * (varies * np.exp(logs[:d] / 2))
+        points = Z[rows] * np.where(varies, np.exp(logs[:d] / 2), 0)
         centred = Y[rows] - Y[rows].mean(0)
         gradient = _likelihood_gradient(points, centred, weights[rows], *np.exp(logs[d:]))
         # The last entry moves all columns at once, which their own noisy gradients do too slowly.
@@ -150,15 +145,12 @@ def learn_kernel(Z: Floats, Y: Floats, weights: Floats, rng: np.random.Generator
         gradient[:d] -= _SHRINKAGE * len(rows) / n * (logs[:d] - logs[:d][varies].mean())
         first += (1 - _DECAYS[0]) * (gradient - first)
         second += (1 - _DECAYS[1]) * (gradient**2 - second)
-        move = (
-            first
-            / (1 - _DECAYS[0] ** step)
-            / (np.sqrt(second / (1 - _DECAYS[1] ** step)) + _INITIAL)
-        )
+        move = first / (1 - _DECAYS[0] ** step)
+        move /= np.sqrt(second / (1 - _DECAYS[1] ** step)) + _INITIAL
         move *= _LEARNING_RATE * np.sqrt(_STEPS / n_steps) * (3 / 2 - (step - 1) / n_steps)
         logs += move[:-1]
         logs[:d] += move[-1] / 2
-    return Kernel(varies * np.exp(logs[:d] / 2), float(np.exp(logs[d])))
+    return Kernel(np.where(varies, np.exp(logs[:d] / 2), 0), float(np.exp(logs[d])))
 
 
 def _likelihood_gradient(

@@ -17,9 +17,9 @@ class Task:
     Y: Floats  # a standardised response, n x 1, or the indicators of classes
     weights: Floats
     folds: Longs
-    grouped: bool  # whether rows of a fold depend on each other, so leave-one-out would flatter
     classes: bool
-    seed: int
+    grouped: bool = False  # whether rows of a fold depend on each other
+    seed: int = 0
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
