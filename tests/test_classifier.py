@@ -7,6 +7,8 @@ from scipy.special import softmax
 
 import vineshift as vs
 
+from .fixtures.models import QUERY, VERSION_1
+
 NAMES = np.array(["ash", "elm", "oak"])
 CENTRES = np.array([[0, 0, 0], [3, 3, 0], [0, 3, 3]])
 
@@ -108,3 +110,63 @@ def test_nan_for_unlabelled_rows_keeps_the_type_of_the_classes(rng, dtype):
     y_target = np.r_[y[100:110], np.full(30, np.nan)]
     model = vs.VineClassifier().fit(X[:100], y[:100], X_target=X[100:], y_target=y_target)
     assert model.predict(X).dtype == dtype
+
+
+def held(model, X, y, coverage):
+    sets = model.predict_set(X, coverage)
+    assert sets[np.arange(len(X)), model.predict_proba(X).argmax(1)].all()
+    return np.mean((sets & (y[:, None] == model.classes_)).any(1))
+
+
+def overlapping(rng, n, moved=0.0):
+    codes = rng.integers(3, size=n)
+    return CENTRES[codes] / 3 + rng.normal(size=(n, 3)) + moved * CENTRES[codes - 1], NAMES[codes]
+
+
+@pytest.mark.parametrize("coverage", [0.8, 0.95])
+@pytest.mark.parametrize(("moved", "labels"), [(0, None), (0, 0), (0, 10), (0.4, 150)])
+def test_sets_hold_the_true_class(rng, coverage, moved, labels):
+    model = vs.VineClassifier().fit(*overlapping(rng, 800))
+    if labels is not None:
+        X, y = overlapping(rng, 400, moved)
+        model = model.adapt(X, np.where(np.arange(400) < labels, y, None))
+    found = held(model, *overlapping(rng, 3000, moved), coverage)
+    assert coverage - 0.04 < found < coverage + (0.15 if labels == 10 else 0.08)
+
+
+def test_sets_grow_with_coverage_and_with_doubt(source, rng, tmp_path):
+    X = np.r_[CENTRES, [CENTRES.mean(0)]]
+    small, large = source.predict_set(X, 0.5), source.predict_set(X, 0.995)
+    assert (small <= large).all()
+    assert large.sum(1).tolist() == [1, 1, 1, 3]
+    vs.save(source, tmp_path / "model")
+    np.testing.assert_array_equal(vs.load(tmp_path / "model").predict_set(X, 0.995), large)
+    with pytest.raises(ValueError, match="coverage"):
+        source.predict_set(X, 90)
+
+
+def test_a_version_1_classifier_gives_sets_from_its_probabilities():
+    model = vs.load(VERSION_1 / "labelled_classifier.vine")
+    chances, sets = model.predict_proba(QUERY), model.predict_set(QUERY, 0.9)
+    assert ((chances * sets).sum(1) >= 0.9).all()
+    assert ((chances * sets).sum(1) - np.where(sets, chances, 1).min(1) < 0.9).all()
+
+
+def test_probabilities_are_calibrated_after_a_shift(rng):
+    X, y = overlapping(rng, 300, 0.3)
+    model = vs.VineClassifier().fit(*overlapping(rng, 800)).adapt(X, y)
+    X, y = overlapping(rng, 5000, 0.3)
+    chances, right = model.predict_proba(X).ravel(), (y[:, None] == model.classes_).ravel()
+    for rows in np.array_split(np.argsort(chances), 5):
+        assert chances[rows].mean() == pytest.approx(right[rows].mean(), abs=0.06)
+
+
+def test_a_rare_class_survives_labels_that_miss_it(rng):
+    def table(n):
+        y = rng.choice(3, n, p=[0.49, 0.49, 0.02])
+        return 1.5 * CENTRES[y] + rng.normal(size=(n, 3)), y
+
+    (X, y), (at, expected) = table(400), table(3000)
+    labels = np.where((np.arange(400) < 40) & (y < 2), y, np.nan)
+    model = vs.VineClassifier().fit(*table(1000), X_target=X, y_target=labels)
+    assert np.mean(model.predict(at[expected == 2]) == 2) > 0.8

@@ -381,3 +381,24 @@ def test_a_gap_that_training_never_had_widens_the_interval(rng):
     for columns in ([0], [3], [0, 1, 2, 3]):
         low, high = model.predict_interval(np.where(np.isin(range(4), columns), np.nan, X), 0.9).T
         assert 0.82 < np.mean((low <= y) & (y <= high)) < 0.97
+
+
+def test_labels_keep_paying_into_the_thousands(source, rng):
+    def relation(X):
+        return truth(X) + X[:, 2] * np.sin(2 * X[:, 3])
+
+    X, at = draw(rng, 3000)[0], draw(rng, 500)[0]
+    y = relation(X) + 0.3 * rng.normal(size=3000)
+    errors = [rmse(source.adapt(X, first(y, n)).predict(at), relation(at)) for n in (30, 300, 3000)]
+    assert errors[2] < 0.7 * errors[1] < 0.7**2 * errors[0]
+
+
+def test_intervals_hold_within_subgroups(rng):
+    def table(n, offset):
+        X = pd.DataFrame({"x": rng.normal(size=n), "line": rng.choice(["calm", "noisy"], n)})
+        return X, offset + X.x + np.where(X.line == "calm", 0.2, 1) * rng.normal(size=n)
+
+    (X, y), (at, fresh) = table(400, 1), table(4000, 1)
+    model = vs.VineRegressor().fit(*table(1000, 0), X_target=X, y_target=first(y, 80))
+    for rows in (at.line == "calm", at.line == "noisy", at.x > 1, at.x < -1):
+        assert 0.83 < coverage(model, at[rows], fresh[rows]) < 0.98

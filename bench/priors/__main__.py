@@ -32,7 +32,7 @@ def main() -> None:
         "folder", type=Path, help="keeps fitted sources and cases; delete what a change outdates"
     )
     parser.add_argument("--shifts", type=int, default=1000)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument(
         "--without",

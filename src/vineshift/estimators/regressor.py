@@ -236,7 +236,7 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     def novelty(self, X: Any) -> Floats:
         """How far each row lies outside the training data, in the columns that matter.
 
-        It is the distance to the nearest training row, in units that 95% of training rows stay
+        It is the distance to the nearest basis point, in units that 95% of training rows stay
         within. Above 1 the prediction extrapolates, and its intervals widen. For "paper" and
         "gaussian" it measures only how extreme the inputs are, each in its own margin.
         """
