@@ -123,7 +123,7 @@ def test_a_useless_source_is_set_aside(source, rng):
     assert set(list(adapted.validation_.features)[:2]) == {2, 3}
 
 
-@pytest.mark.parametrize("reading", [lambda x: 3 * x + 5, np.exp])
+@pytest.mark.parametrize("reading", [lambda x: 3 * x + 5, lambda x: np.exp(x + 1)])
 def test_a_drifted_sensor_is_undone_without_labels(source, rng, reading):
     X, at = draw(rng, 800)[0], draw(rng, 300)[0]
     expected = truth(at)

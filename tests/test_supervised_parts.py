@@ -171,6 +171,7 @@ def test_untempered_weights_are_the_posterior_of_multivariate_t_residuals(rng):
             )
         )
     logs = logs + priors.setting_log_weights[0][:, None] + priors.carry_over * case.log_priors
+    logs += sum(case.evidence[k] * slopes for k, slopes in priors.setting_slopes.items())[:, None]
     logs += [priors.labelled_log_weights[name][0] for name in case.names]
     np.testing.assert_allclose(posterior.weights, softmax(logs), atol=1e-8)
 

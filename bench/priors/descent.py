@@ -1,6 +1,7 @@
 """Gradient descent on the priors, through a PyTorch twin of `supervised.weighting.weigh`.
 
-The loss is the log of a case's test error over the unadapted model's, and more where that is harm.
+The loss is the log of a case's test error over the unadapted model's, and more where that is harm,
+or where the labels alone do better.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from .cases import Unlabelled, WithLabels
 
 _SETTINGS = 12
 _TOLERATED = 0.02  # harm, as a log ratio
+_TOLERATED_BEHIND = 0.15  # likewise, against a fit to the labels alone
 _HARM = 0.7  # its extra weight
 _DECAY = 3e-4
 _CAUTION = 0.65  # the quantile of the growth of errors that is expected
@@ -156,6 +158,14 @@ def _quantile_line(
     return dict(zip(pieces[0], line.coef_.tolist(), strict=True))
 
 
+def _labels_alone(case: WithLabels) -> float:
+    """Their log ratio to the unadapted model."""
+    if weighting.ALONE not in case.problem.names:
+        return np.inf
+    losses = (case.errors**2).sum(2).mean(1) + case.floor
+    return float(np.log(losses[case.problem.names.index(weighting.ALONE)] / losses[0]))
+
+
 class Twin:
     """The labelled rule, for batches of cases with as many labels each."""
 
@@ -229,11 +239,10 @@ class Twin:
                 for k in rng.integers(len(by_count[count]), size=_COUNTS[count][1])
             ]
             ratios, weights = self.ratios(batch), _stacked([case.weight for case in batch])
-            harm, decay = (
-                _HARM * torch.relu(ratios - _TOLERATED),
-                (self.tables["setting_slopes"] ** 2).sum(),
-            )
-            return (weights * (ratios + harm)).mean() + _DECAY * decay
+            behind = ratios - _stacked([_labels_alone(case) for case in batch])
+            harm = torch.relu(ratios - _TOLERATED) + torch.relu(behind - _TOLERATED_BEHIND)
+            decay = (self.tables["setting_slopes"] ** 2).sum()
+            return (weights * (ratios + _HARM * harm)).mean() + _DECAY * decay
 
         _descend(
             [

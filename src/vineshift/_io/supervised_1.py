@@ -220,6 +220,7 @@ def _predictor(old: Any, function: Node, noise: Node | None) -> Node:
         noise=noise,
         validation=old.validation,
         shift=old.shift,
+        thresholds=None,
     )
 
 

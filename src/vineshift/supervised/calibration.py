@@ -163,7 +163,8 @@ def calibrate_target(
         centre = np.average(held.covariates, axis=0, weights=held.weights)
         slopes = _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0]
         scale = _tilted(scale, slopes, centre)
-        sizes = np.abs(errors) / scale.spread(held.covariates, held.widening)
+        spreads = scale.spread(held.covariates, held.widening)
+        sizes = np.abs(errors) / np.maximum(spreads, 1e-250 * np.abs(errors))
         own = np.average(sizes, weights=held.weights)
         seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)

@@ -60,7 +60,7 @@ def read_evidence(
     `predictions` are each learner's, of some of the rows. `shares` are the target's classes'.
     """
     tests, d = report.evidence, len(report.columns) - 1
-    pairs = tests.effect[d + 1 :][(report.pairs < d).all(1) & tests.tested[d + 1 :]]
+    pairs = d + 1 + np.flatnonzero((report.pairs < d).all(1) & tests.tested[d + 1 :])
     few, probes = (features[systematic_sample(len(features), count)] for count in _PROBE_ROWS)
     distance, disagreement = _distance(source, few), source.disagreement(predictions)
     mended = agreement = 0.0
@@ -71,7 +71,8 @@ def read_evidence(
     return {
         "constant": 1.0,
         "margins": _compressed(tests.effect[:d].mean()),
-        "copulas": _compressed(pairs.mean() if len(pairs) else 0),
+        "copulas": _compressed(tests.effect[pairs].sum() / max(len(pairs), 1)),
+        "copulas rejected": report.changed[pairs].sum() / max(len(pairs), 1),
         "distance": _compressed(distance),
         "disagreement": disagreement,
         "consistency gained": mended,
@@ -107,7 +108,7 @@ def _inconsistency(source: Source, *tables: Floats) -> list[float]:
     for Z in (scale.inputs(table) - centre for table in tables):
         errors = (Z - Z @ shrunk @ loadings.T)[:, numeric] ** 2 / precisions
         relative = errors @ explained / (1 + (Z[:, numeric] ** 2).mean(1))
-        sizes.append(float(np.median(relative)) + 1e-9)
+        sizes.append(float(np.sqrt(relative).mean() ** 2) + 1e-9)
     return sizes
 
 

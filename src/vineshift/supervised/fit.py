@@ -75,7 +75,8 @@ def kept_rows(domains: Domains) -> SourceRows:
 
 def learn_source(domains: Domains, settings: Settings) -> Learned:
     rows, k = labelled_rows(domains.source), _n_classes(domains)
-    source = fit_source(domains.schema, Sample.of(rows, k), rows.domain, k > 0, settings.seed)
+    sample = Sample.of(rows, k).shuffled()  # so that the order of the rows changes nothing
+    source = fit_source(domains.schema, sample, rows.domain, k > 0, settings.seed)
     if source.classes:
         return Learned(source, None)
     support = _support(domains, source.sample.Y, settings)

@@ -10,6 +10,7 @@ from .. import _kernels
 from .._data.copies import settle_copies
 from .._data.domains import Rows
 from .._data.levels import indicators
+from .._numerics.robust import winsorised_moments
 from .._rows.copies import copy_groups
 from .._rows.folds import make_folds
 from .._runtime.threads import thread_count
@@ -20,6 +21,7 @@ _MOST_ROWS = 100_000
 _MOST_CELLS = 2**25
 _WIDE = 1500  # with more columns than this, no more rows than this
 _MOST_COPIES = 600
+_FAR, _MIXING = 50, 97
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class Sample:
         groups = None if groups is None or not np.ptp(groups[chosen]) else groups[chosen]
         X, Y, rows = self.X[chosen], self.Y[chosen], self.rows[chosen]
         return Sample(X=X, Y=Y, weights=weights / weights.mean(), rows=rows, groups=groups)
+
+    def shuffled(self) -> Sample:
+        """In an order that looks random, and follows from the values but not from their units."""
+        values = np.c_[self.X, self.Y]
+        centre, spread = winsorised_moments(values)
+        sizes = np.fmin(np.abs(values - centre), _FAR * spread) / np.where(spread > 0, spread, 1)
+        return self[np.lexsort((*self.Y.T, (sizes.sum(1) * _MIXING).round(6) % 1))]
 
     def joined(self, other: Sample, weight: float) -> Sample:
         """These rows and then the others, whose weights are multiplied."""
