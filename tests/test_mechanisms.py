@@ -320,7 +320,7 @@ def a_bump_in_a_column_that_mattered(rng):
     return changed(rng, lambda X: smooth(X) + np.cos(2 * X[:, 1]), 60, d=12)
 
 
-@case("modulation", 0.95, without=REFITS, runs=3)
+@case("modulation", 0.98, without=REFITS, runs=3)
 def only_the_doubtful_rows_move(rng):
     X = rows(rng, 1000, 2)
     y = rng.random(1000) < softmax([0 * X[:, 0], 6 * X[:, 0] + np.repeat([0, 4], 500)], axis=0)[1]

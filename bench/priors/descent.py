@@ -205,6 +205,13 @@ class Twin:
 
     def values(self) -> dict[str, Tensor]:
         raw = self.tables | self.numbers
+        if set(weighting.OWN_UNITS) <= set(self.names):
+            # Once the source's units are given up, only the labels say whether its relation holds.
+            first, second = map(self.names.index, weighting.OWN_UNITS)
+            lines, rows = raw["labelled_log_weights"].clone(), raw["setting_log_weights"]
+            lines[second] = lines[first]
+            rows = torch.cat([rows[:1], rows[1:].log_softmax(1)])
+            raw |= {"labelled_log_weights": lines, "setting_log_weights": rows}
         positive = {name: raw[name].exp() for name in ("freedom", "selection", "optimism")}
         return (
             raw
@@ -240,7 +247,7 @@ class Twin:
             ]
             ratios, weights = self.ratios(batch), _stacked([case.weight for case in batch])
             behind = ratios - _stacked([_labels_alone(case) for case in batch])
-            harm = torch.relu(ratios - _TOLERATED) + torch.relu(behind - _TOLERATED_BEHIND)
+            harm = torch.relu(ratios - _TOLERATED) + 2 * torch.relu(behind - _TOLERATED_BEHIND)
             decay = (self.tables["setting_slopes"] ** 2).sum()
             return (weights * (ratios + _HARM * harm)).mean() + _DECAY * decay
 

@@ -22,6 +22,7 @@ from .weighting import RESCALED, Posterior, Problem, log_priors, weigh
 
 _MOST_LABELS = 320  # that the correction reads
 _LEAST_WEIGHT = 0.003
+_LEAST_UNVERIFIED = 0.1  # the least weight of a hypothesis without labels
 CLASS_SOFTNESS = 0.02  # with which corrected probabilities are kept above 0
 
 
@@ -37,7 +38,10 @@ class Average:
     def without_labels(cls, target: Target, priors: Priors) -> Average:
         hypotheses = [hypothesis for make in CARRIED for hypothesis in make(target)]
         logs = log_priors([h.name for h in hypotheses], target.evidence, priors)
-        return cls(target, hypotheses, softmax(logs))
+        weights = softmax(logs)
+        # Even a small weight on a wrong map spoils a precise source.
+        weights[weights < min(_LEAST_UNVERIFIED, weights.max())] = 0
+        return cls(target, hypotheses, weights / weights.sum())
 
     @cached_property
     def function(self) -> Function:

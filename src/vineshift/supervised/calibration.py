@@ -170,7 +170,9 @@ def calibrate_target(
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
         log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(trust.independent))
         log_reach = (1 - trust.covered) * max(_UNCOVERED, expected - log_factor)
-        doubt = np.hypot(doubt, _DRIFT + log_reach / 4)
+        # However exact the labelled part is, the rest keeps a share of the expected error.
+        log_reach = max(log_reach, expected - log_factor + 4 * np.log(1 - trust.covered + 1e-300))
+        doubt = np.hypot(doubt, _DRIFT + min(log_reach, 2) / 4)
     scale = scale.widened(log_factor)
 
     # Error that the source did not have is taken to be normal, and its size to be uncertain.
