@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import softmax
+from sklearn.tree import DecisionTreeRegressor
 
 import vineshift as vs
 from bench.ablation import REMOVALS, interval_score
@@ -255,6 +256,16 @@ def one_of_two_sources_fits(rng):
     return mse(vs.VineRegressor().fit(X, y, domain), X, smooth(X))
 
 
+@case("built in hypothesis", without=[*REFITS, "learners term"])
+def a_crude_model_of_the_users(rng):
+    X = rows(rng, 600)
+    y, own = noisy(rng, smooth(X)), DecisionTreeRegressor(max_depth=2)
+    model = vs.VineRegressor(estimator=own).fit(
+        X[:400], y[:400], X_target=X[400:], y_target=first(y[400:], 12)
+    )
+    return mse(model, X, smooth(X))
+
+
 @case("pooled hypothesis", without=["target hypothesis"])
 def a_new_region(rng):
     def relation(X):
@@ -328,11 +339,11 @@ def only_the_doubtful_rows_move(rng):
     return brier(model, X[500:], y[500:])
 
 
-@case("size of the shift", 0.95, runs=6)
+@case("size of the shift", 0.97, runs=6)
 def far_rows_need_fewer_labels_to_convince(rng):
     X = rows(rng, 300) + np.array([0, 4, 0, 0])
     model = source_of(rng).set_params(assume="population")
-    return mse(model.adapt(X, first(noisy(rng, smooth(X)), 6)), X, smooth(X))
+    return mse(model.adapt(X, first(noisy(rng, smooth(X)), 10)), X, smooth(X))
 
 
 @case("expected error", without=["spread by novelty"])

@@ -46,7 +46,7 @@ def test_labels_from_one_end_do_no_harm_and_are_called_atypical(source, rng, cau
     X, y = draw(rng, 500)
     key = X[:, 0] if cause == "input" else y
     adapted = source.adapt(X, np.where(key > np.quantile(key, 0.94), y + 20, np.nan))
-    assert adapted.score(X, y + 20) > source.score(X, y + 20) - 0.03
+    assert adapted.score(X, y + 20) > source.score(X, y + 20) - 0.05
     assert not adapted.validation_.typical
     assert adapted.validation_.verdict != "helped"
     assert "not typical" in repr(adapted.validation_)

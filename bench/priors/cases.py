@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vineshift._data.domains import Domains, read_domains
+from vineshift._data.domains import Domains, Rows, read_domains
 from vineshift._runtime.blas import working
 from vineshift.shift.detect import shift_report
 from vineshift.supervised.averaging import Average, Labelled
 from vineshift.supervised.fit import Learned, Settings, learn_source
 from vineshift.supervised.priors import Priors
-from vineshift.supervised.sample import Sample
 from vineshift.supervised.target import Target
 from vineshift.supervised.weighting import RESCALED, Problem
 
@@ -100,8 +99,10 @@ class Case:
 
     def with_labels(self, rows: np.ndarray) -> WithLabels:
         Y, noise = self._responses(self.shift.y_target[rows]), self.learned.source.noise
-        sample = Sample(self.domains.target.X[rows], Y, np.ones(len(Y)), rows, None)
-        labelled = Labelled(self.prior, sample, self.priors, self.learned.tail)
+        y = Y.argmax(1).astype(float) if self.shift.classes else Y[:, 0]
+        given = Rows(self.domains.target.X[rows], y)
+        labelled = Labelled(self.prior, given, self.priors, self.learned.tail)
+        Y = labelled.sample.Y
         problem, correction = labelled.problem(labelled.sample.weights), labelled.correction
         inputs, truth = labelled.anchored(self.inputs[:_TEST_ROWS]), self.truth[:_TEST_ROWS]
         predictions = [h.function(inputs) for h in labelled.hypotheses]

@@ -229,14 +229,17 @@ class Twin:
         values["setting_slopes"] = dict(zip(self.pieces, values["setting_slopes"], strict=True))
         by_name = dict(zip(self.names, values["labelled_log_weights"], strict=True))
         # No case has several sources. One of them starts with a little less weight than all.
+        # None has a user's model either, beside which our learners start level.
         return values | {
-            "labelled_log_weights": by_name | {"one source": by_name["source"] - [1, 0]}
+            "labelled_log_weights": by_name
+            | {"one source": by_name["source"] - [1, 0], "built in": by_name["source"]}
         }
 
     def fit(self, cases: list[WithLabels], steps: int) -> None:
         by_count, rng = defaultdict(list), np.random.default_rng(0)
         for case in cases:
-            by_count[len(case.problem.weights)].append(case)
+            if len(case.problem.weights) in _COUNTS:  # copies among the labels give other counts
+                by_count[len(case.problem.weights)].append(case)
         odds = np.array([_COUNTS[count][0] for count in by_count])
 
         def loss() -> Tensor:

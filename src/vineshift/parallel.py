@@ -119,6 +119,8 @@ def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = 
     """
     if hasattr(model, "predict") != (response is not None):
         raise ValueError("response is needed for a regressor or a classifier, and only for those")
+    if isinstance(getattr(model, "response_name_", None), list):
+        raise ValueError("model has several responses; score takes a model of one")
     tally = _Tally(model, response)
     if _is_dask(table):
         import dask
@@ -264,7 +266,10 @@ def _on_partition(
         return frame.set_axis(rows.index)
     if result.ndim == 1:
         return pd.Series(result, rows.index, name=call.method)
-    return pd.DataFrame(result, rows.index, [str(name) for name in _names(call, result.shape[1])])
+    names = [str(name) for name in _names(call, result.shape[-1])]
+    if isinstance(responses := getattr(call.model, "response_name_", None), list):
+        names = [f"{a}_{b}" for a in responses for b in names] if result.ndim == 3 else responses
+    return pd.DataFrame(result.reshape(len(result), -1), rows.index, names)
 
 
 def _stream_number(rows: Any, call: _Call, partition_info: Any) -> int:
@@ -312,6 +317,8 @@ def _inputs(model: Any, rows: Any) -> Any:
         return rows
     schema = _schema_of(model)
     names = getattr(model, "feature_names_in_", ()) if schema is None else schema.names
+    if schema is not None and (more := getattr(model, "_own_columns", ())):
+        names = list(dict.fromkeys([*schema.all_names, *more]))
     # Names also match as text: a schema holds a date that way, and Polars and Arrow a number.
     labels = list(enumerate(frame.columns))
     positions = {str(label): j for j, label in labels} | {label: j for j, label in labels}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._runtime.checks import check_vector, check_weights
 from .._runtime.types import Floats, Longs
 from .frames import computed
 from .index import in_row_order
-from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes
+from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes, response_columns
 from .schema import Schema
 from .tables import Table, point_out_codes, read_beside, read_tables, with_codes_as_gaps
 from .ties import rounding_error, with_shared_ties
@@ -22,10 +23,12 @@ class Rows:
     """One side's rows, in the user's order, less those of zero weight. Never write to them."""
 
     X: Floats
-    y: Floats | None = None  # NaN where a row is unlabelled
+    y: Floats | None = None  # NaN where a row is unlabelled; n x r if there are several responses
     weights: Floats | None = None
     groups: Longs | None = None  # codes, shared by both sides
     domain: Longs | None = None  # the user's sample_domain, which tells several sources apart
+    own: Floats | None = None  # predictions by the user's own model
+    places: Longs | None = None  # where each stood in its table
 
     def __len__(self) -> int:
         return len(self.X)
@@ -50,6 +53,29 @@ class Domains:
     target: Rows | None
     response_name: str = "y"
     classes: Classes | None = None  # if the response holds their codes
+    further: tuple[str, ...] = ()  # the names of any responses after the first
+
+    @property
+    def width(self) -> int:
+        """Of a prediction: the number of classes, or of responses."""
+        return len(self.classes.levels) if self.classes else 1 + len(self.further)
+
+    def by_response(self) -> list[Domains]:
+        if not self.further:
+            return [self]
+
+        def part(rows: Any, j: int) -> Any:
+            own = None if rows.own is None else rows.own[:, j : j + 1]
+            return replace(rows, y=rows.y[:, j].copy(), own=own)
+
+        return [
+            Domains(self.schema, part(self.source, j), self.target and part(self.target, j), name)
+            for j, name in enumerate([self.response_name, *self.further])
+        ]
+
+    def inputs_alone(self) -> Domains:
+        target = self.target and replace(self.target, y=None)
+        return Domains(self.schema, replace(self.source, y=None), target)
 
 
 def read_domains(
@@ -62,13 +88,16 @@ def read_domains(
     sample_weight: Any = None,
     groups: Any = None,
     classes: bool = False,
+    more_classes: Sequence[Any] = (),
+    several: bool = False,
     keep_codes: bool = False,
     names: tuple[str, str] = ("X", "y"),
 ) -> Domains:
     """Split by `sample_domain` (negative is target), or take `X_target` as the target.
 
     With `X_target`, `sample_weight` and `groups` cover the rows of X and then those of `X_target`;
-    `sample_weight` may also cover X alone. `y` is numeric unless it holds `classes`. Codes like
+    `sample_weight` may also cover X alone. `y` is numeric unless it holds `classes`, which include
+    any `more_classes`. It may be a table of `several` responses. Codes like
     -999 become gaps unless `keep_codes`. `names` are what the caller calls `X` and `y`.
     """
     if y_target is not None and (X_target is None or y is None):
@@ -83,28 +112,39 @@ def read_domains(
     if X_target is not None and (domain < 0).any():
         raise ValueError("give target rows by X_target or by sample_domain, not by both")
     domain = np.r_[domain, np.full(total - n, -1)]
-    response, found = None, None
-    if y is not None:
+    response, found, titles = None, None, [name_of(y)]
+
+    def labels(y: Any, y_target: Any) -> dict[str, Any]:
         parts = {names[1]: in_row_order(y, names[1], X)}
         if X_target is not None:
             parts["y_target"] = _labels_of(X_target, y_target, total - n)
-        for (name, labels), table in zip(parts.items(), tables, strict=True):
-            _check_length(labels, name, len(table.values))
-        if classes:
-            found, response = read_classes(parts, domain < 0)
-        else:
-            response = np.concatenate(
-                [check_vector(labels, name) for name, labels in parts.items()]
-            )
-            if X_target is None:
-                response[masked_by_minus_one(response, domain < 0)] = np.nan
-            response = measured(response, name_of(y))
+        for (name, part), table in zip(parts.items(), tables, strict=True):
+            _check_length(part, name, len(table.values))
+        return parts
+
+    def numbers(y: Any, y_target: Any, title: str) -> Floats:
+        values = np.concatenate([check_vector(v, k) for k, v in labels(y, y_target).items()])
+        if X_target is None:
+            values[masked_by_minus_one(values, domain < 0)] = np.nan
+        return measured(values, title)
+
+    if y is not None and classes:
+        more = {"classes_": list(more_classes)} if len(more_classes) else {}
+        found, response = read_classes(labels(y, y_target) | more, domain < 0)
+        response = response[:total]
+    elif several:
+        old = response_columns(y, names[1])
+        titles, new = list(old), response_columns(y_target, "y_target", list(old))
+        response = np.column_stack([numbers(old[name], new[name], name) for name in titles])
+    elif y is not None:
+        response = numbers(y, y_target, titles[0])
     sample_weight = in_row_order(sample_weight, "sample_weight", *given.values())
     if total > n and np.shape(sample_weight) == (n,):
         sample_weight = np.r_[check_vector(sample_weight, "sample_weight"), np.ones(total - n)]
     weights = check_weights(sample_weight, total)
     codes = read_groups(in_row_order(groups, "groups", *given.values()), total)
-    everything = Rows(np.empty((total, 0)), response, weights, codes, domain)
+    places = np.r_[np.arange(n), np.arange(total - n)]
+    everything = Rows(np.empty((total, 0)), response, weights, codes, domain, places=places)
     if X_target is not None:
         source = replace(everything[:n], X=tables[0].values).weighted()
         target = replace(everything[n:], X=tables[1].values).weighted()
@@ -115,10 +155,11 @@ def read_domains(
     if not len(source):
         raise ValueError("sample_domain and sample_weight leave no source row (domain 0 and up)")
     if not len(target):
-        return Domains(tables[0].schema, source, None, name_of(y), found)
+        return Domains(tables[0].schema, source, None, titles[0], found, tuple(titles[1:]))
     if X_target is None:  # the stacked rows may have had different precisions
         target = replace(target, X=with_shared_ties(target.X, source.X, rounding_error("float32")))
-    return Domains(tables[0].schema, source, _with_tied_labels(target, source), name_of(y), found)
+    target = _with_tied_labels(target, source)
+    return Domains(tables[0].schema, source, target, titles[0], found, tuple(titles[1:]))
 
 
 def read_target(
@@ -129,19 +170,25 @@ def read_target(
     tables = read_beside(Table(source.X, known.schema), X, "X_target")
     tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
     n, response = len(tables[1].values), None
-    if source.y is not None:
+
+    def read(y: Any, part: Domains) -> Floats:
         _check_length(labels := _labels_of(X, y, n), "y_target", n)
-        if known.classes is None:
-            both = np.r_[source.y, check_vector(labels, "y_target")]
-            response = measured(both, known.response_name)[len(source) :]
-        else:
-            response = read_classes({"y_target": labels}, np.ones(n, bool), known.classes)[1]
+        if known.classes is not None:
+            return read_classes({"y_target": labels}, np.ones(n, bool), known.classes)[1]
+        both = np.r_[part.source.y, check_vector(labels, "y_target")]
+        return measured(both, part.response_name)[len(source) :]
+
+    if known.further:
+        columns = response_columns(y, "y_target", [known.response_name, *known.further])
+        response = np.column_stack([read(columns[p.response_name], p) for p in known.by_response()])
+    elif source.y is not None:
+        response = read(y, known)
     weights = check_weights(in_row_order(sample_weight, "sample_weight", X), n)
     codes = read_groups(in_row_order(groups, "groups", X), n)
     if codes is not None and source.groups is not None:
         codes = codes + source.groups.max() + 1
-    target = Rows(tables[1].values, response, weights, codes, np.full(n, -1)).weighted()
-    target = _with_tied_labels(target, source)
+    target = Rows(tables[1].values, response, weights, codes, np.full(n, -1))
+    target = _with_tied_labels(replace(target, places=np.arange(n)).weighted(), source)
     return replace(
         known, schema=tables[0].schema, source=replace(source, X=tables[0].values), target=target
     )
@@ -179,6 +226,12 @@ def _judge_codes(tables: list[Table], keep_codes: bool) -> list[Table]:
 def _with_tied_labels(target: Rows, source: Rows) -> Rows:
     if target.y is None or source.y is None:
         return target
+    if target.y.ndim == 2:
+        pairs = (
+            (Rows(target.X, a), Rows(source.X, b))
+            for a, b in zip(target.y.T, source.y.T, strict=True)
+        )
+        return replace(target, y=np.array([_with_tied_labels(*pair).y for pair in pairs]).T)
     y, labelled = target.y.copy(), target.y == target.y
     known = source.y[source.y == source.y, None]
     if len(known) and labelled.any():

@@ -93,7 +93,10 @@ def column(table: Any, position: int) -> Any:
     return table.column(position) if library == "pyarrow" else table[:, position]
 
 
-def take_rows(table: Any, rows: slice) -> Any:
+def take_rows(table: Any, rows: Any) -> Any:
+    """By a slice, or by an array of positions."""
+    if library_of(table) == "pyarrow" and not isinstance(rows, slice):
+        return table.take(rows)
     return table.iloc[rows] if library_of(table) == "pandas" else table[rows]
 
 

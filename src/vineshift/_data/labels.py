@@ -12,6 +12,7 @@ import numpy as np
 from .._runtime.checks import listing
 from .._runtime.limits import MAX_CLASSES
 from .._runtime.types import Flags, Floats
+from . import frames
 from .cells import without_stringified_gaps
 from .codes import ordinary_range, without_codes
 from .columns import Labels, Level, is_instance, python_cells, read_column
@@ -22,6 +23,35 @@ from .text import is_measurement
 def name_of(y: Any) -> str:
     name = getattr(y, "name", None)
     return name if isinstance(name, str) and name else "y"
+
+
+def has_several(y: Any) -> bool:
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def response_columns(y: Any, argument: str, names: list[str] | None = None) -> dict[str, Any]:
+    """Each column of a table of responses, by name. An array's are y0, y1 and so on.
+
+    With `names`, a frame's columns are matched to them, and one that it lacks has no labels.
+    """
+    if y is None:
+        return dict.fromkeys(names or [])
+    table = frames.in_memory(y, argument)
+    count = table.shape[1] if len(table.shape) == 2 else 1
+    numbered = [f"y{j}" for j in range(count)]
+    own = () if frames.library_of(table) == "numpy" else frames.column_names(table)
+    titles = [str(name) for name in own] if any(isinstance(n, str) for n in own) else numbered
+    if len(set(titles)) < count:
+        raise ValueError(f"{argument} has two columns of one name")
+    if names is not None and (titles == numbered or names[0] == numbered[0]):
+        if count != len(names):
+            raise ValueError(f"{argument} must have a column for each of {len(names)} responses")
+        titles = names
+    if extra := [title for title in titles if title not in (names or titles)]:
+        raise ValueError(f"{argument} has responses that y lacks: {listing(extra)}")
+    columns = {title: frames.column(table, j) for j, title in enumerate(titles)}
+    return dict.fromkeys(names or []) | columns
 
 
 def measured(y: Floats, name: str) -> Floats:

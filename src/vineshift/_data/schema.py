@@ -206,11 +206,18 @@ class Schema(Record, tag="schema"):
         unseen: float = np.nan,
     ) -> np.ndarray:
         """`function` of the encoded rows, in blocks, so memory stays flat and Ctrl-C is heard."""
-        size, table = max(256, _CELLS_PER_BLOCK // len(self.names)), frames.in_memory(X, "X")
+        table = frames.in_memory(X, "X")
+        return self.map_parts(
+            lambda part, _: function(self.encode(part, "X", owner, unseen)), table
+        )
+
+    def map_parts(self, function: Callable[[Any, slice], np.ndarray], table: Any) -> np.ndarray:
+        """`function` of each block of a table in memory, and of where that block stands."""
+        size = max(256, _CELLS_PER_BLOCK // len(self.names))
         if len(table.shape) != 2 or len(table) <= size:
-            return function(self.encode(table, "X", owner, unseen))
+            return function(table, slice(None))
         for rows in batches(len(table), size):
-            block = function(self.encode(frames.take_rows(table, rows), "X", owner, unseen))
+            block = function(frames.take_rows(table, rows), rows)
             if not rows.start:
                 result = np.empty((len(table), *block.shape[1:]), block.dtype)
             result[rows] = block

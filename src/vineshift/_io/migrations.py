@@ -29,7 +29,9 @@ def _report(fields: dict[str, Any]) -> Node:
 
 
 def _source_rows(schema: Node, X: np.ndarray, **parts: Any) -> Node:
-    return Node("source-rows", {"schema": schema, "X": X, "y": None, "groups": None} | parts)
+    return Node(
+        "source-rows", {"schema": schema, "X": X, "y": None, "groups": None, "own": None} | parts
+    )
 
 
 def _alignment(fields: dict[str, Any]) -> Node:
@@ -39,7 +41,7 @@ def _alignment(fields: dict[str, Any]) -> Node:
     if parts["source"] is not None:
         slopes = np.where(parts["source"].fields["widest"] > 0, 0, np.nan)
         margins = Node("margin-map", parts | {"slopes": slopes})
-    return Node("alignment", fields | {"margins": margins})
+    return Node("alignment", fields | {"margins": margins, "transfer": None})
 
 
 _FROM_1: Step = {
@@ -57,6 +59,8 @@ _FROM_1: Step = {
     "source-sample": lambda fields: _source_rows(X=fields.pop("values"), **fields),
     "regression.kept-rows": lambda fields: _source_rows(**fields),
     "alignment": _alignment,
+    "regression": _adding("regression", further={}, setup=None),
+    "classification": _adding("classification", setup=None),
     **supervised_1.STEPS,
 }
 

@@ -73,8 +73,14 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_source: bool = False)
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, estimator: Any = None) -> Any:
     """Read what `save` wrote. No code in the file is run, and every size and index is checked.
+
+    Parameters
+    ----------
+    path : path
+    estimator : fitted model, optional
+        Your own model, if the saved one adapts it. It must give the answers that it gave then.
 
     Raises
     ------
@@ -85,9 +91,14 @@ def load(path: str | os.PathLike[str]) -> Any:
         size = os.fstat(file.fileno()).st_size
         try:
             with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
-                return _read(archive, size)
+                model = _read(archive, size)
         except _DAMAGE as error:
             raise ValueError(f"cannot load {os.fspath(path)} as a model: {error}") from None
+    if not isinstance(model, Record):
+        model._take_back(estimator)
+    elif estimator is not None:
+        raise ValueError(f"estimator is given, but {os.fspath(path)} holds no estimator")
+    return model
 
 
 def _read(archive: zipfile.ZipFile, size: int) -> Any:

@@ -221,6 +221,8 @@ def _predictor(old: Any, function: Node, noise: Node | None) -> Node:
         validation=old.validation,
         shift=old.shift,
         thresholds=None,
+        given=0,
+        sensors=None,
     )
 
 

@@ -6,6 +6,8 @@ from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .algebra import squared_norms
 
+_FEWEST_WAVELENGTHS = 25
+_SMOOTH = 0.1  # the variance of a step between neighbouring columns, over a column's own
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
 _JUDGED_ROWS = 4096
 _BULK = np.array([0.02, 0.5, 0.98])
@@ -34,3 +36,11 @@ def winsorised_moments(X: Floats) -> tuple[Floats, Floats]:
     spread = size * np.sqrt(np.maximum(squared_norms(held.T) / counts - mean**2, 0))
     # A spread within rounding of the values themselves is no spread.
     return middle + size * mean, np.where(spread > 2e-15 * np.abs(middle) + 1e-290, spread, 0)
+
+
+def is_spectrum(rows: Floats) -> bool:
+    """Whether there are many columns, on one scale, and most follow the one before them."""
+    if rows.shape[1] < _FEWEST_WAVELENGTHS or len(rows) < 2:
+        return False
+    steps = np.diff(rows, axis=1).var(0)
+    return bool(np.mean(steps < _SMOOTH * rows.var(0)[1:]) > 1 / 2)

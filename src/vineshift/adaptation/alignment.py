@@ -23,6 +23,7 @@ from ..vine.program import Program, compile_program
 from ..vine.structure import check_structure
 from .adapt import adapt_vine
 from .margin_map import MarginMap
+from .standards import Transfer
 
 
 class Alignment(Record, tag="alignment"):
@@ -37,10 +38,12 @@ class Alignment(Record, tag="alignment"):
     margins: MarginMap | None = None
     source_trees: tuple[Tree, ...] = ()
     target_trees: tuple[Tree, ...] = ()
+    transfer: Transfer | None = None  # from standards, in place of the margins
 
     def check(self) -> None:
         count = self.columns.size
-        expect(self.columns.ndim == 1 and len(self.margins or ()) == count, "alignment")
+        mapped = self.transfer.columns if self.transfer else self.margins or ()
+        expect(self.columns.ndim == 1 and len(mapped) == count, "alignment")
         expect((self.columns >= 0) & (self.columns < len(self.schema.names)), "aligned columns")
         expect(len(self.source_trees) == len(self.target_trees), "trees")
         for trees in (self.source_trees, self.target_trees):
@@ -48,6 +51,8 @@ class Alignment(Record, tag="alignment"):
 
     def apply(self, x: Floats) -> Floats:
         """New values of `columns`. A row with a gap gets the margins' map alone."""
+        if self.transfer is not None:
+            return self.transfer.apply(x)
         assert self.margins is not None
         return self.margins(x, self._recouple if self.target_trees else None)
 

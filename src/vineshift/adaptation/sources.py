@@ -59,12 +59,14 @@ class SourceRows(Record, tag="source-rows"):
     weights: Floats | None
     groups: Longs | None
     domain: Longs | None
+    own: Floats | None = None
 
     def check(self) -> None:
         n = len(self.X)
         expect(n and self.X.shape == (n, len(self.schema.names)), "source rows")
-        parts = self.y, self.weights, self.groups, self.domain
+        parts = self.weights, self.groups, self.domain
         expect([part is None or part.shape == (n,) for part in parts], "source rows")
+        expect([part is None or len(part) == n for part in (self.y, self.own)], "source rows")
         expect(within_range(self.X) and (self.y is None or within_range(self.y)), "source rows")
         for j, category in self.schema.category_of.items():
             codes = self.X[:, j]
@@ -73,7 +75,8 @@ class SourceRows(Record, tag="source-rows"):
     @classmethod
     def of(cls, schema: Schema, rows: Rows, most: int | None = None) -> SourceRows:
         most = most or max(_KEPT_ROWS, _KEPT_CELLS // len(schema.names))
-        return cls(schema, **vars(rows[systematic_sample(len(rows), most)]))
+        kept = vars(rows[systematic_sample(len(rows), most)])
+        return cls(schema, **{name: part for name, part in kept.items() if name != "places"})
 
     @classmethod
     def required(cls, kept: Any) -> SourceRows:
@@ -83,7 +86,7 @@ class SourceRows(Record, tag="source-rows"):
 
     @property
     def rows(self) -> Rows:
-        return Rows(self.X, self.y, self.weights, self.groups, self.domain)
+        return Rows(self.X, self.y, self.weights, self.groups, self.domain, self.own)
 
     @property
     def alone(self) -> Domains:

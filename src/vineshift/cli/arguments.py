@@ -28,7 +28,16 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, parts in (
         ("shift", "report what changed between two tables", (_shift, _domains, _reading)),
-        ("fit", "fit a model, adapted to a target if there is one", (_fit, _domains, _reading)),
+        (
+            "fit",
+            "fit a model, adapted to a target if there is one",
+            (_fit, _modelling, _domains, _reading),
+        ),
+        (
+            "suggest",
+            "choose the target rows to label next",
+            (_suggest, _modelling, _domains, _reading),
+        ),
         ("predict", "apply a model to each row of a table", (_applying, _predict, _reading)),
         ("evaluate", "score a model on a table", (_applying, _evaluate, _reading)),
         ("sample", "draw rows from a density model", (_sample,)),
@@ -69,6 +78,28 @@ def _fit(parser: ArgumentParser) -> None:
         help="use N random target labels, and score on the rest with and without adaptation",
     )
     add("--seed", type=_count(0), default=0, metavar="N", help="for --labels (default 0)")
+    add(
+        "--standards", nargs=2, metavar="FILE", help="the same samples on the source and the target"
+    )
+    add("--html", metavar="FILE", help="also write a report on the model as one page")
+
+
+def _suggest(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-n", "--rows", type=_count(1), default=10, metavar="N", help="how many (default 10)")
+    _table_output(parser)
+    add("--keep", **_LIST, metavar="COLUMNS", help="copy these columns to the output")
+    add("--kind", choices=KINDS[:2], help="by default the response decides")
+
+
+def _modelling(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--predictions",
+        **_LIST,
+        metavar="COLUMNS",
+        help="your own model's, to adapt in place of ours",
+    )
 
 
 def _applying(parser: ArgumentParser) -> None:
@@ -86,7 +117,8 @@ def _predict(parser: ArgumentParser) -> None:
 
 def _evaluate(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-y", "--response", metavar="COLUMN", help="if its name is not the one at fitting")
+    add("-y", "--response", **_LIST, metavar="COLUMNS", help="if not named as at fitting")
+    add("--html", metavar="FILE", help="also write a report on the model as one page")
     add("--interval", type=_fraction, metavar="COVERAGE", help="interval to check (default 0.9)")
 
 
@@ -112,7 +144,7 @@ def _domains(parser: ArgumentParser) -> None:
     add("--domain", metavar="COLUMN", help="the column that tells source rows from target rows")
     add("--target", **_LIST, metavar="VALUES", help="its values on target rows")
     add("--source", **_LIST, metavar="VALUES", help="its values on source rows (default: the rest)")
-    add("-y", "--response", metavar="COLUMN", help="the column to predict; empty cells are allowed")
+    add("-y", "--response", **_LIST, metavar="COLUMNS", help="what to predict; cells may be empty")
     add("--groups", metavar="COLUMN", help="marks rows that belong together, such as a patient's")
     add("--columns", **_LIST, metavar="COLUMNS", help="use only these; * and ? are wildcards")
     add("--text", **_LIST, metavar="COLUMNS", help="take these as categories, exactly as written")

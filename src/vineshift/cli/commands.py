@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from dataclasses import asdict
-from importlib import import_module
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,18 @@ from .._runtime.batching import batches
 from .._runtime.checks import listing
 from .._runtime.progress import steps
 from ..shift.detect import detect_shift
-from ..shift.evidence import CHANGED, UNDECIDED
-from ..shift.report import ShiftReport
-from ..shift.wording import some
 from ..vine.model import Vine
-from .cells import NUMBERS, TEXT
-from .console import SHIFTED, counted, say, show, show_json
-from .remembering import recall_codes, save_with_codes
-from .scores import Scores, class_scores, regression_scores, score_table
+from .cells import NUMBERS, TEXT, Reader
+from .console import SHIFTED, counted
+from .fitting import fit, stacked_groups, suggest
+from .remembering import recall_codes
+from .results import deliver, echo, finish
+from .scores import (
+    as_json,
+    log_density,
+    score_table,
+    scores_of,
+)
 from .selection import (
     Account,
     Side,
@@ -33,15 +36,18 @@ from .selection import (
     respelt,
     select_domains,
     select_for_model,
+    with_predictions,
 )
 from .sheet import Sheet, is_number, tidy
-from .writing import check_output, exact_column, records, write_table
+from .writing import check_output, exact_column
 
 _ROWS_PER_STEP = 2**15
 
 
 def run(options: Namespace) -> int:
-    commands = {command.__name__: command for command in (shift, fit, predict, evaluate, sample)}
+    commands = {
+        command.__name__: command for command in (shift, fit, suggest, predict, evaluate, sample)
+    }
     return commands[options.command](options) or 0
 
 
@@ -52,7 +58,9 @@ def shift(options: Namespace) -> int:
     account = Account()
     source, target = select_domains(options, account)
     assert target is not None
-    _echo(account, options)
+    if np.ndim(source.y) > 1:
+        raise ValueError("--response: shift takes one")
+    echo(account, options)
     report = detect_shift(
         source.X,
         target.X,
@@ -60,7 +68,7 @@ def shift(options: Namespace) -> int:
         y_source=source.y,
         y_target=target.y,
         max_trees=options.max_trees,
-        groups=_groups(source, target),
+        groups=stacked_groups(source, target),
         block_length=options.block_length,
         min_effect=options.min_effect,
         control="fdr" if options.fdr else "familywise",
@@ -76,46 +84,8 @@ def shift(options: Namespace) -> int:
     if starts:
         places = "; ".join(f"row {row} is {target.place(row)}" for row in starts)
         text += "\n\n" + as_text([Section(f"The target's rows are counted from 0: {places}.")])
-    _finish(options, account, report.to_dict(), text)
+    finish(options, account, report.to_dict(), text)
     return SHIFTED if options.fail_on_shift and report.any_change else 0
-
-
-def fit(options: Namespace) -> None:
-    check_output(options.output, [options.file, *options.target_files])
-    if options.output is None and options.labels is None:
-        raise ValueError("say where to save the model with --output, or try it out with --labels")
-    account = Account()
-    source, target = select_domains(options, account)
-    kind = _choose_kind(options.kind, source, target)
-    if kind == "classifier":
-        for side in filter(None, (source, target)):
-            side.y = _as_classes(side.y)
-    held_out = None
-    if options.labels is not None:
-        held_out = _hold_out(target, options.labels, options.seed)
-        account.tables["target"]["labelled"] = options.labels
-    _echo(account, options)
-    model = _fitted(kind, source, target, options)
-    result: dict[str, Any] = {"model": options.output, "kind": kind, "method": options.method}
-    parts = []
-    if (report := getattr(model, "shift_", None)) is not None:
-        result["shift"] = report.to_dict()
-        parts.append(_changes(report))
-        if (validation := getattr(model, "validation_", None)) is not None:
-            result["validation"] = validation.to_dict()
-            parts.append(str(validation))
-    if held_out is not None:
-        scores = {
-            "source only": _scores(_fitted(kind, source, None, options), held_out),
-            "adapted": _scores(model, held_out),
-        }
-        result["held_out"] = {"rows": len(held_out.X), **scores}
-        heading = f"On the {len(held_out.X):,} target rows whose labels were held out:"
-        parts.append(score_table(heading, scores))
-    if options.output:
-        save_with_codes(model, options.output, options.missing)
-        parts.append(f"Saved the {'adapted ' * (target is not None)}{kind} as {options.output}.")
-    _finish(options, account, result, "\n\n".join(parts))
 
 
 def predict(options: Namespace) -> None:
@@ -125,32 +95,42 @@ def predict(options: Namespace) -> None:
         raise ValueError(f"--interval and --quantiles need a regressor; this model is a {kind}")
     account = Account()
     recall_codes(options, account)
-    reader, X = select_for_model(schema, options, account)
+    reader, X = _select(model, schema, options, account)
     kept = reader.sheet.names(options.keep, "--keep")
     account.left_out = {name: why for name, why in account.left_out.items() if name not in kept}
     account.add("input", described(options, reader.sheet.path), Side(X))
-    _echo(account, options)
+    echo(account, options)
     parts = steps(list(batches(len(X), _ROWS_PER_STEP)), "predicting")
     blocks = [_predictions(model, kind, X.iloc[part], options) for part in parts]
     result = pd.concat(blocks, ignore_index=True)
     if clashes := [name for name in kept if name in result.columns]:
         raise ValueError(f"--keep: the output has its own {listing(clashes)}")
     copied = pd.DataFrame({name: exact_column(reader.sheet.original(name)) for name in kept})
-    _deliver(pd.concat([copied, result], axis=1) if kept else result, options, account)
+    deliver(pd.concat([copied, result], axis=1) if kept else result, options, account)
 
 
 def evaluate(options: Namespace) -> None:
+    check_output(options.html, [options.model, options.file])
     model, kind, schema = _load(options.model)
     if kind == "aligner":
         raise ValueError("an aligner has no score; predict writes its aligned rows")
-    account = Account()
-    if kind != "density":
-        account.response = options.response or model.response_name_
+    if kind == "density" and options.html:
+        raise ValueError("--html needs a regressor or a classifier")
+    account, fitted = Account(), [] if kind == "density" else list(model._fitted.models)
+    given = options.response
+    given = [part for text in given for part in text.split(",")] if fitted[1:] else given
+    if fitted and given and len(given) != len(fitted):
+        raise ValueError(f"--response: the model has {counted(len(fitted), 'response')}")
+    responses = fitted and (given or fitted)
+    account.response = " or ".join(responses) or None
     recall_codes(options, account)
-    reader, X = select_for_model(schema, options, account, account.response)
+    reader, X = _select(model, schema, options, account, responses)
     rows = Side(X)
-    if account.response:
-        name = reader.sheet.name(account.response, "--response")
+    if responses[1:]:
+        columns = [read_response(reader, name, NUMBERS) for name in responses]
+        rows.y = pd.concat(columns, axis=1, keys=fitted)
+    elif responses:
+        name = reader.sheet.name(responses[0], "--response")
         textual = kind == "classifier" and isinstance(model.classes_[0], str)
         if textual:
             reader.keep_levels(name, model.classes_)
@@ -158,14 +138,20 @@ def evaluate(options: Namespace) -> None:
         rows.y = respelt(rows.y, model.classes_.tolist(), account) if textual else rows.y
     account.add("input", described(options, reader.sheet.path), rows)
     if rows.y is not None:
-        if rows.y.isna().all():
+        if not rows.labelled.any():
             raise ValueError(f"no row of {options.file} has a value of {account.response!r}")
-        rows = Side(X[rows.y.notna()], rows.y.dropna())
-    _echo(account, options)
+        rows = Side(X[rows.labelled], rows.y[rows.labelled])
+    echo(account, options)
     coverage = options.interval or 0.9
-    scores = _scores(model, rows, coverage)
-    text = score_table(f"On {counted(len(rows.X), 'row')}:", {options.model: scores}, coverage)
-    _finish(options, account, {"rows": len(rows.X), **scores}, text)
+    scores = scores_of(model, rows.X, rows.y, coverage)
+    if options.html:
+        from ..plot import model_report
+
+        notes = str(account).splitlines()
+        model_report(model, rows.X, rows.y, coverage, path=options.html, notes=notes)
+    named = {name or options.model: own for name, own in scores.items()}
+    text = score_table(f"On {counted(len(rows.X), 'row')}:", named, coverage)
+    finish(options, account, {"rows": len(rows.X), **as_json(scores)}, text)
 
 
 def sample(options: Namespace) -> None:
@@ -175,77 +161,15 @@ def sample(options: Namespace) -> None:
         raise ValueError(f"{options.model} is a {kind}; fit without --response to get a density")
     given = dict(_read_given(schema, name, value, options.model) for name, value in options.given)
     rows = model.sample(options.rows, options.seed, given or None)
-    _deliver(_as_frame(rows, schema), options, None)
+    deliver(_as_frame(rows, schema), options, None)
 
 
-def _choose_kind(kind: str | None, source: Side, target: Side | None) -> str:
-    supervised = source.y is not None
-    numeric = source.y is not None and source.y.dtype == float
-    kind = kind or ("regressor" if numeric else "classifier" if supervised else "density")
-    if supervised != (kind in ("regressor", "classifier")):
-        raise ValueError(f"--kind {kind} {'takes no' if supervised else 'needs a'} --response")
-    if kind == "regressor" and not numeric:
-        raise ValueError("--kind regressor needs a numeric response")
-    if kind == "aligner" and target is None:
-        raise ValueError("--kind aligner needs a target")
-    return kind
-
-
-def _as_classes(y: pd.Series) -> pd.Series:
-    """Class 3 must not be printed as 3.0."""
-    if y.dtype != float:
-        return y
-    if (y.dropna() % 1).any():
-        raise ValueError(
-            f"--kind classifier: {y.name!r} has fractions; pass --text to name classes"
-        )
-    return pd.Series([None if np.isnan(v) else int(v) for v in y], name=y.name, dtype=object)
-
-
-def _changes(report: ShiftReport) -> str:
-    lines = []
-    if report.response is not None and report.response.changed:
-        lines.append(f"The inputs no longer explain {report.columns[-1]} as they did.")
-    for verdict in (CHANGED, UNDECIDED):
-        if labels := [factor.label for factor in report.factors if factor.verdict == verdict]:
-            lines.append(f"{verdict.capitalize()}: {some(labels, 5)}.")
-    return "\n".join(lines) or "No column or pair changed."
-
-
-def _hold_out(target: Side | None, count: int, seed: int) -> Side:
-    """Hide all but `count` of the target's labels. Returns the rows to score on."""
-    if target is None or target.y is None:
-        raise ValueError("--labels needs a target and --response")
-    labelled = np.flatnonzero(target.y.notna())
-    if count >= len(labelled):
-        raise ValueError(f"--labels {count} leaves none of {len(labelled)} target labels to score")
-    rng = np.random.default_rng(seed)
-    # Labels come by whole groups, and no row of those groups is scored.
-    groups = labelled if target.groups is None else pd.factorize(target.groups[labelled])[0]
-    order = np.argsort(rng.permutation(groups.max() + 1)[groups], kind="stable")
-    scored = labelled[~np.isin(groups, groups[order[:count]])]
-    if not len(scored):
-        raise ValueError(f"--labels {count} takes rows of every group, and leaves none to score")
-    held_out = Side(target.X.iloc[scored], target.y.iloc[scored])
-    target.y = target.y.where(target.y.index.isin(labelled[order[:count]]))
-    return held_out
-
-
-def _fitted(kind: str, source: Side, target: Side | None, options: Namespace) -> Any:
-    estimator = getattr(import_module("vineshift"), f"Vine{kind.title()}")
-    model = estimator(method=options.method, max_trees=options.max_trees, alpha=options.alpha)
-    keywords = {} if source.groups is None else {"groups": _groups(source, target)}
-    if target is not None:
-        keywords["X_target"] = target.X
-        if target.y is not None:
-            keywords["y_target"] = target.y
-    return model.fit(source.X, source.y, **keywords)
-
-
-def _groups(source: Side, target: Side | None) -> Any:
-    if source.groups is None or target is None or target.groups is None:
-        return source.groups
-    return np.concatenate([source.groups, target.groups])
+def _select(
+    model: Any, schema: Schema, options: Namespace, account: Account, responses: Sequence[str] = ()
+) -> tuple[Reader, pd.DataFrame]:
+    predictions = getattr(model, "estimator", None) or ()
+    reader, X = select_for_model(schema, options, account, [*responses, *predictions])
+    return reader, with_predictions(X, reader, predictions)
 
 
 def _load(path: str) -> tuple[Any, str, Schema]:
@@ -257,33 +181,26 @@ def _load(path: str) -> tuple[Any, str, Schema]:
     return model, type(model).__name__.removeprefix("Vine").lower(), model._schema
 
 
-def _log_density(model: Any, X: pd.DataFrame) -> np.ndarray:
-    return model.logpdf(X) if isinstance(model, Vine) else model.score_samples(X)
-
-
-def _scores(model: Any, rows: Side, coverage: float = 0.9) -> Scores:
-    if rows.y is None:
-        return {"log_density": float(_log_density(model, rows.X).mean())}
-    if hasattr(model, "classes_"):
-        return class_scores(model, rows.X, rows.y)
-    return regression_scores(model, rows.X, rows.y, coverage)
-
-
 def _predictions(model: Any, kind: str, X: pd.DataFrame, options: Namespace) -> pd.DataFrame:
     if kind == "density":
-        return pd.DataFrame({"log_density": _log_density(model, X)})
+        return pd.DataFrame({"log_density": log_density(model, X)})
     if kind == "aligner":
         return _as_frame(model.transform(X), model._schema)
     if kind == "classifier":
         chances = pd.DataFrame(model.predict_proba(X), columns=[f"p_{c}" for c in model.classes_])
         chances.insert(0, "prediction", model.classes_[chances.to_numpy().argmax(1)])
         return chances
-    result = pd.DataFrame({"prediction": model.predict(X)})
+    responses, levels = list(model._fitted.models), list(dict.fromkeys(options.quantiles))
+    names, parts = ["prediction"], [model.predict(X)]
     if options.interval:
-        result[["lower", "upper"]] = model.predict_interval(X, options.interval)
-    if levels := list(dict.fromkeys(options.quantiles)):
-        result[[f"q{level}" for level in levels]] = model.predict_quantiles(X, levels)
-    return result
+        names += ["lower", "upper"]
+        parts.append(model.predict_interval(X, options.interval))
+    if levels:
+        names += [f"q{level}" for level in levels]
+        parts.append(model.predict_quantiles(X, levels))
+    values = np.concatenate([part.reshape(len(X), len(responses), -1) for part in parts], axis=2)
+    names = [f"{a}_{b}" for a in responses for b in names] if responses[1:] else names
+    return pd.DataFrame(values.reshape(len(X), -1), columns=names)
 
 
 def _as_frame(rows: Any, schema: Schema) -> pd.DataFrame:
@@ -305,25 +222,3 @@ def _read_given(schema: Schema, column: str, value: str, path: str) -> tuple[Any
     if not is_number(number) or "," in number:
         raise ValueError(f"--given: {name} needs a number; got {value!r}")
     return name, float(number)
-
-
-def _echo(account: Account, options: Namespace) -> None:
-    if not options.quiet:
-        say(f"{account}\n")
-
-
-def _finish(options: Namespace, account: Account, result: dict[str, Any], text: str) -> None:
-    if options.json:
-        show_json({"data": asdict(account), **result})
-    else:
-        show(text)
-
-
-def _deliver(frame: pd.DataFrame, options: Namespace, account: Account | None) -> None:
-    if options.output or not options.json:
-        write_table(frame, options.output)
-    if options.json:
-        result = {"output": options.output} if options.output else {"records": records(frame)}
-        show_json(({"data": asdict(account)} if account else {}) | {"rows": len(frame)} | result)
-    elif options.output and not options.quiet:
-        say(f"Wrote {counted(len(frame), 'row')} to {options.output}.")

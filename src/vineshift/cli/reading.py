@@ -25,6 +25,7 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 def read_sheet(position: int, options: Namespace, notes: list[str]) -> Sheet:
     """Read the command's file at this position, and add to `notes` whatever was left out."""
     paths = [options.file, *getattr(options, "target_files", [])]
+    paths += getattr(options, "standards", None) or []
     encoding = _for_each(paths, options.encoding, "--encoding")[position] or "utf-8"
     sheet_name = _for_each(paths, options.sheet, "--sheet")[position]
     path = paths[position]

@@ -21,9 +21,12 @@ _TITLES = {
 
 
 def regression_scores(model: Any, X: Any, y: Any, coverage: float = 0.9) -> Scores:
+    return _errors(y, model.predict(X), model.predict_interval(X, coverage))
+
+
+def _errors(y: Any, mean: Any, ends: Any) -> Scores:
     y = np.asarray(y, float)
-    errors = model.predict(X) - y
-    low, high = np.asarray(model.predict_interval(X, coverage)).T
+    errors, (low, high) = mean - y, np.asarray(ends).T
     return {
         "rmse": float(np.sqrt(np.mean(errors**2))),
         "mae": float(np.mean(np.abs(errors))),
@@ -41,6 +44,30 @@ def class_scores(model: Any, X: Any, y: Any) -> Scores:
         "accuracy": float(truth[np.arange(len(truth)), chances.argmax(1)].mean()),
         "log_loss": float(-np.log((chances * truth).sum(1).clip(1e-15)).mean()),
     }
+
+
+def log_density(model: Any, X: Any) -> np.ndarray:
+    return model.logpdf(X) if hasattr(model, "logpdf") else model.score_samples(X)
+
+
+def scores_of(model: Any, X: Any, y: Any, coverage: float = 0.9) -> dict[str, Scores]:
+    """By response if there are several, and else under an empty name."""
+    if y is None:
+        return {"": {"log_density": float(log_density(model, X).mean())}}
+    if hasattr(model, "classes_"):
+        return {"": class_scores(model, X, y)}
+    if y.ndim == 1:
+        return {"": regression_scores(model, X, y, coverage)}
+    means, ends = model.predict(X), model.predict_interval(X, coverage)
+    return {
+        name: _errors(y[name][known], means[known, j], ends[known, j])
+        for j, name in enumerate(model.response_name_)
+        if (known := y[name].notna().to_numpy()).any()
+    }
+
+
+def as_json(scores: dict[str, Scores]) -> dict[str, Any]:
+    return scores.get("") or {"responses": scores}
 
 
 def score_table(heading: str, scores: dict[str, Scores], coverage: float = 0.9) -> str:

@@ -26,9 +26,15 @@ class Side:
     """The source's or the target's rows."""
 
     X: pd.DataFrame
-    y: pd.Series | None = None
+    y: Any = None  # a series, or a frame of several responses
     groups: np.ndarray | None = None
+    sheets: tuple[Sheet, ...] = ()
     places: tuple[tuple[str, np.ndarray], ...] = ()  # each file, and the numbers of its rows
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Whether each row has any response."""
+        return pd.DataFrame(self.y).notna().any(axis=1).to_numpy()
 
     def place(self, row: int) -> str:
         """Where the row at this position stands."""
@@ -60,7 +66,7 @@ class Account:
         facts = {"from": origin, "rows": len(side.X)}
         facts["missing_cells"] = int(side.X.isna().to_numpy().sum())
         if side.y is not None:
-            facts["labelled"] = int(side.y.notna().sum())
+            facts["labelled"] = int(side.labelled.sum())
         self.tables[role] = facts
         self.columns = list(map(str, side.X.columns))
         self.text = [str(name) for name, dtype in side.X.dtypes.items() if _is_text(dtype)]
@@ -91,16 +97,24 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
     sheet = _read(0, options, account)
     roles = {
         role: sheet.name(name, f"--{role}")
-        for role in ("domain", "response", "groups")
+        for role in ("domain", "groups")
         if (name := getattr(options, role)) is not None
     }
+    responses = sheet.names(options.response, "--response")
+    predictions = sheet.names(getattr(options, "predictions", []), "--predictions")
+    if len(responses) == 1:
+        roles["response"] = responses[0]
     sheets, origins = _split(sheet, roles.get("domain"), options, account)
     readers = [Reader(part, options) for part in sheets]
     text = sheet.names(options.text, "--text")
     for reader in readers:
         for name in text:
             reader.keep_levels(name)
-    kinds = _choose_columns(readers, roles, text, options, account)
+    kinds = _choose_columns(readers, roles, [*responses, *predictions], text, options, account)
+    if responses[1:]:
+        account.response = " or ".join(responses)
+        if others := [name for name in responses if readers[0].kind(name) != NUMBERS]:
+            raise ValueError(f"--response: several must all hold numbers, unlike {listing(others)}")
     if response := roles.get("response"):
         account.response = response
         response_kind = TEXT if response in text else readers[0].kind(response)
@@ -109,7 +123,10 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
     sides = []
     for reader in readers:
         side = Side(_frame(reader, kinds, f"{sheet.path} has; --drop what cannot be had", account))
-        side.places = ((reader.sheet.path, reader.sheet.rows),)
+        side.places, side.sheets = ((reader.sheet.path, reader.sheet.rows),), (reader.sheet,)
+        side.X = with_predictions(side.X, reader, predictions)
+        if responses[1:]:
+            side.y = pd.concat([read_response(reader, name, NUMBERS) for name in responses], axis=1)
         if response:
             side.y = read_response(reader, response, response_kind)
         if "groups" in roles:
@@ -135,16 +152,20 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
 
 
 def select_for_model(
-    schema: Schema, options: Namespace, account: Account, reserved: str | None = None
+    schema: Schema,
+    options: Namespace,
+    account: Account,
+    reserved: Sequence[str] = (),
+    position: int = 0,
 ) -> tuple[Reader, pd.DataFrame]:
     """The rows of the file, in the columns that a model was fitted on."""
-    sheet = _read(0, options, account)
+    sheet = _read(position, options, account)
     names = [str(name) for name in schema.names]
     dropped = sheet.names(options.drop, "--drop")
     if needed := [name for name in names if sheet.find(name) in dropped]:
         raise ValueError(f"--drop: the model needs {listing(needed)}")
     if schema.library == "numpy":
-        aside = [*dropped, reserved and sheet.find(reserved)]
+        aside = [*dropped, *map(sheet.find, reserved)]
         names = [name for name in sheet.columns if name not in aside]
         if len(names) == len(schema.all_names):
             names = [names[schema.all_names.index(name)] for name in schema.names]
@@ -163,10 +184,24 @@ def select_for_model(
         X[names[j]] = respelt(X[names[j]], schema.category_of[j].levels, account)
         if unseen := sorted(set(X[names[j]].dropna()) - set(schema.category_of[j].levels)):
             account.notes.append(f"{names[j]} has levels new to the model: {listing(unseen)}")
-    used = {sheet.find(name) for name in [*names, reserved or ""]}
+    used = {sheet.find(name) for name in [*names, *reserved]}
     account.left_out = {name: "not in the model" for name in sheet.columns if name not in used}
     _note_suspects(X, account, counters=False)
     return reader, X.set_axis(list(schema.names), axis=1)
+
+
+def with_predictions(X: pd.DataFrame, reader: Reader, names: Sequence[str]) -> pd.DataFrame:
+    """And the columns that hold the predictions of the user's own model."""
+    for name in names:
+        found = reader.sheet.name(name, "--predictions")
+        kind = TEXT if reader.kind(found) == TEXT else NUMBERS
+        X = X.assign(**{name: reader.read(found, kind)})
+        if (gaps := X[name].isna().to_numpy()).any():
+            row = reader.sheet.rows[gaps.argmax()]
+            raise ValueError(
+                f"--predictions: {name!r} is empty in row {row} of {reader.sheet.path}"
+            )
+    return X
 
 
 def read_response(reader: Reader, name: str, kind: str) -> pd.Series:
@@ -198,7 +233,8 @@ def described(options: Namespace, path: str, *conditions: str) -> str:
 
 def _read(position: int, options: Namespace, account: Account) -> Sheet:
     sheet = read_sheet(position, options, account.notes)
-    for column, values in options.where:
+    of_standards = position > len(getattr(options, "target_files", []))
+    for column, values in [] if of_standards else options.where:
         name = sheet.name(column, "--where")
         sheet = sheet.take(Reader(sheet, options).matches(name, [values], "--where"))
     return sheet
@@ -240,6 +276,7 @@ def _split(
 def _choose_columns(
     readers: list[Reader],
     roles: dict[str, str],
+    reserved: list[str],
     text: list[str],
     options: Namespace,
     account: Account,
@@ -253,9 +290,10 @@ def _choose_columns(
     reasons |= {name: f"--{role}" for role, name in roles.items()}
     kinds = {}
     for name in sheet.columns:
+        if name in reserved:
+            continue
         if name in reasons or name not in wanted:
-            if name != roles.get("response"):
-                account.left_out[name] = reasons.get(name, "not in --columns")
+            account.left_out[name] = reasons.get(name, "not in --columns")
         elif name in text:
             kinds[name] = TEXT
         elif (kind := readers[0].kind(name)) in (DATES, EMPTY):
@@ -295,8 +333,10 @@ def _stacked(sides: list[Side]) -> Side:
     y = None if sides[0].y is None else pd.concat([side.y for side in sides], ignore_index=True)
     groups = [side.groups for side in sides if side.groups is not None]
     return Side(
-        X, y, np.concatenate(groups) if groups else None, sum((side.places for side in sides), ())
-    )
+        X=X, y=y, groups=np.concatenate(groups) if groups else None,
+        sheets=sum((side.sheets for side in sides), ()),
+        places=sum((side.places for side in sides), ()),
+    )  # fmt: skip
 
 
 def _usual_spellings(columns: list[pd.Series]) -> list[str]:

@@ -45,7 +45,7 @@ class VineEstimator(BaseEstimator):
 
     def _export(self, keep_source: bool) -> dict[str, Any]:
         """What `save` writes. A generator as `random_state` has been used up, and becomes None."""
-        parameters = {name: _portable(value) for name, value in self.get_params().items()}
+        parameters = {name: _portable(value) for name, value in self.get_params(False).items()}
         source = self._source if keep_source else None
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         return {"parameters": parameters, "model": self._fitted, "source": source, "output": output}
@@ -61,6 +61,10 @@ class VineEstimator(BaseEstimator):
         if state["output"] is not None and hasattr(estimator, "set_output"):
             estimator.set_output(transform=state["output"])
         return estimator._commit(model, source)
+
+    def _take_back(self, estimator: Any) -> None:
+        if estimator is not None:
+            raise ValueError("estimator is given, but this model does not adapt one of yours")
 
     @property
     def _fitted(self) -> Any:

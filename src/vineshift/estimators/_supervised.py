@@ -3,33 +3,42 @@
 import warnings
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
+from sklearn.frozen import FrozenEstimator
 
+from .._data import frames
 from .._data.domains import Domains, read_domains, read_target
-from .._data.labels import Classes, name_of
+from .._data.labels import Classes, has_several, name_of
 from .._io.records import Record
 from .._recipe import recipe_for
 from .._runtime.blas import working
-from .._runtime.checks import check_fraction, check_option, generator
-from .._runtime.types import Floats, Seed
+from .._runtime.checks import check_count, check_fraction, check_option, generator
+from .._runtime.types import Floats, Longs, Name, Seed
 from ..adaptation.sources import SourceRows
+from ..labelling import Choice, choose_rows
 from ..shift.report import ShiftReport
-from ..supervised.fit import Learned, Settings, fit_predictor, kept_rows, learn_source
+from ..supervised.fit import Learned, Settings, labelled_rows, learn_source
 from ..supervised.target import ASSUMPTIONS
 from ..supervised.validation import Validation
+from ._adapting import Adapting, Checked, Setup, imagined_source
 from ._base import VineEstimator
+from ._inputs import Inputs, as_table
+from ._own import OwnModel
 
 
 class SupervisedEstimator(VineEstimator):
-    """Its `_model` has a `response_name`, and a `model` with `shift` and `validation`.
+    """Its `_model` has `models`, by the name of their response, and a `setup`.
 
-    `_source` holds the source's rows, and `_learned` what was fitted to them, which is not saved.
+    `_source` holds the source's rows. `_learned`, `_own` and `_checked` are never saved.
     """
 
-    _learned: Learned | None = None
+    _has_classes: ClassVar[bool] = False
+    _learned: list[Learned] | None = None  # for each response
+    _own: OwnModel | None = None
+    _checked: list[Checked | None] | None = None
 
     def __init__(
         self,
@@ -40,25 +49,73 @@ class SupervisedEstimator(VineEstimator):
         random_state: Seed = None,
         *,
         assume: str = "auto",
+        estimator: Any = None,
     ) -> None:
         super().__init__(method, max_trees, alpha, n_threads, random_state)
         self.assume = assume
+        self.estimator = estimator
 
     @property
     def shift_(self) -> ShiftReport | None:
         return self._fitted.model.shift
 
     @property
-    def validation_(self) -> Validation:
-        return self._fitted.model.validation
+    def validation_(self) -> Any:
+        found: dict[str, Validation] = {k: m.validation for k, m in self._fitted.models.items()}
+        return found if len(found) > 1 else self._fitted.model.validation
 
     @property
-    def response_name_(self) -> str:
-        return self._fitted.response_name
+    def response_name_(self) -> Any:
+        names = list(self._fitted.models)
+        return names if len(names) > 1 else names[0]
+
+    @property
+    def estimator_(self) -> Any:
+        if not (self._fitted and self._own and self._own.models):
+            raise AttributeError("estimator_ needs a model as estimator")
+        return self._own.models[0] if len(self._own.models) == 1 else list(self._own.models)
+
+    def adapt(
+        self,
+        X_target: Any = None,
+        y_target: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        standards: Any = None,
+    ) -> Self:
+        """A new estimator for this target. This one is left as it is, for other targets.
+
+        With the default method nothing is learned from the source again, except once after `load`.
+        A classifier's labels must be among `classes_`. The arguments are those of `fit`.
+        """
+        if self._needs_no_source():
+            options = {"sample_weight": sample_weight, "groups": groups, "standards": standards}
+            return copy(self)._fit(None, None, None, X_target, y_target, **options)
+        job = self._job(X_target, y_target, sample_weight, groups, standards)
+        return copy(self)._finish(job, self._source, self._learned)
+
+    def rows_to_label(self, X_target: Any, n: int, y_target: Any = None) -> Longs:
+        """The positions in `X_target` of the `n` rows that are most worth labelling next.
+
+        `y_target` has any labels so far, with NaN for the other rows, which are the ones to choose
+        from. The best row comes first. The estimator is left as it is.
+        """
+        return self._choice(X_target, n, y_target).places
+
+    def label_gains(self, X_target: Any, n: int, y_target: Any = None) -> Floats:
+        """Roughly what share of the squared error the first 1, 2, ... `n` of those labels remove.
+
+        For classes the error is the Brier score. It is an expectation over the shifts that are
+        still plausible, and sharpens as labels come.
+        """
+        return self._choice(X_target, n, y_target).gains
 
     def _settings(self) -> Settings:
         if check_option(self.assume, "assume", ASSUMPTIONS) != "auto" and self.method != "auto":
             raise ValueError(f"assume needs method='auto'; {self.method!r} follows its shift tests")
+        if self.estimator is not None:
+            self._need_auto("estimator")
         rng = generator(0 if self.random_state is None else self.random_state)
         return Settings(
             alpha=check_fraction(self.alpha, "alpha"),
@@ -67,50 +124,210 @@ class SupervisedEstimator(VineEstimator):
             linked=recipe_for(self.method, self.max_trees).max_trees != 0,
         )
 
-    def _record(self, domains: Domains, model: Any) -> Record:
-        """What is saved of this fitted model."""
+    def _need_auto(self, what: str) -> None:
+        if self.method != "auto":
+            raise ValueError(f"{what} needs method='auto'; got {self.method!r}")
+
+    def _record(self, domains: Domains, models: list[Any], setup: Setup | None) -> Record:
+        """What is saved of these fitted models, one for each response."""
         raise NotImplementedError
 
-    def _model_of(
-        self, domains: Domains, settings: Settings, learned: Learned | None
-    ) -> tuple[Any, Learned | None]:
-        learned = learned or learn_source(domains, settings)
-        return fit_predictor(domains, settings, learned), learned
+    def _vine_model(self, domains: Domains, settings: Settings) -> Any:
+        """For a method other than "auto"."""
+        raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_domain: Any, y_target: Any, **arguments: Any) -> Self:
-        settings = self._settings()
+    def _fit(
+        self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, **arguments: Any
+    ) -> Self:
+        job, rows = self._first_job(X, y, domain, X_target, y_target, **arguments)
+        return self._finish(job, rows, None if rows is None else job.learned)
+
+    def _first_job(
+        self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, *, standards: Any = None,
+        guess: bool = False, **arguments: Any,
+    ) -> tuple[Adapting, SourceRows | None]:  # fmt: skip
+        """And the source rows to keep. `guess` is as for `imagined_source`."""
+        settings, own = self._settings(), OwnModel.of(self.estimator)
+        if own is not None:
+            X, X_target = as_table(X, "X"), as_table(X_target, "X_target")
+            if X_target is None and np.ndim(domain) == 1 and (np.asarray(domain) < 0).all():
+                X, y, X_target, y_target = None, None, X, y
+            settings = replace(settings, frozen=own.frozen and X is not None)
+        if own is not None and X is None:
+            if standards is not None:
+                raise ValueError("standards need the source's rows as X and y")
+            arguments |= {"classes": self._has_classes, "guess": guess}
+            domains = imagined_source(own, X_target, one_column(y_target), settings, **arguments)
+            with working(self.n_threads):
+                learned = [learn_source(part, settings) for part in domains.by_response()]
+            return Adapting(domains, settings, learned, own, X_target, has_source=False), None
+        domains = self._read(X, y, domain, X_target, y_target, own, arguments)
+        if self.method != "auto":
+            if standards is not None or domains.further:
+                self._need_auto("a y of several columns" if domains.further else "standards")
+            return Adapting(domains, settings, []), SourceRows.of(domains.schema, domains.source)
+        source = labelled_rows(domains.source)
+        if own is not None:
+            own, predictions = own.fitted(X, replace(domains, source=source))
+            source = replace(source, own=predictions)
+        with working(self.n_threads):
+            parts = replace(domains, source=source).by_response()
+            learned = [learn_source(part, settings) for part in parts]
+            domains = replace(domains, source=source) if own else domains
+            table = X if X_target is None else X_target
+            job = Adapting(domains, settings, learned, own, table).with_standards(standards)
+        return job, SourceRows.of(domains.schema, source, len(source))
+
+    def _read(
+        self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, own: OwnModel | None,
+        arguments: dict[str, Any],
+    ) -> Domains:  # fmt: skip
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        if own is not None:
+            X, X_target = own.inputs(X), own.inputs(X_target, "X_target")
         domains = read_domains(
-            X, one_column(y), sample_domain, y_target=one_column(y_target), **arguments
-        )
-        domains = replace(domains, response_name=name_of(y))
-        if np.isnan(np.asarray(domains.source.y)).all():
-            gaps = "NaN" if domains.classes is None else "NaN or None"
-            raise ValueError(f"y is {gaps} on every source row; at least one needs a label")
-        with working(self.n_threads):
-            model, learned = self._model_of(domains, settings, None)
-        rows = kept_rows(domains) if learned else SourceRows.of(domains.schema, domains.source)
-        return self._commit(self._record(domains, model), rows, _learned=learned)
+            X, one_column(y), domain, X_target=X_target, y_target=one_column(y_target),
+            classes=self._has_classes, more_classes=own.classes if own else (),
+            several=has_several(y), **arguments,
+        )  # fmt: skip
+        if not domains.further:
+            domains = replace(domains, response_name=name_of(y))
+        for part in domains.by_response():
+            if np.isnan(np.asarray(part.source.y)).all():
+                gaps = "NaN" if domains.classes is None else "NaN or None"
+                name = f"y's column {part.response_name!r}" if domains.further else "y"
+                raise ValueError(
+                    f"{name} is {gaps} on every source row; at least one needs a label"
+                )
+        return domains
 
-    def _adapt(self, classes: Classes | None, X: Any, y: Any, *arguments: Any) -> Self:
-        if self._fitted and self._source is None:
+    def _needs_no_source(self) -> bool:
+        if self._model is None:
+            own = OwnModel.of(self.estimator)
+            return own is not None and own.frozen
+        return self._model.setup is not None and not self._model.setup.has_source
+
+    def _job(self, X: Any, y: Any, weights: Any, groups: Any, standards: Any) -> Adapting:
+        """For a new target of the fitted source."""
+        model, own = self._fitted, self._own
+        if self._source is None:
             raise ValueError("adapt needs the fitted source: save the model with keep_source=True")
+        if X is None and (standards is None or y is not None):
+            raise ValueError("X_target is needed, unless there are only standards")
         settings, rows = self._settings(), SourceRows.required(self._source)
-        known = replace(rows.alone, response_name=self.response_name_, classes=classes)
-        domains = read_target(known, X, one_column(y), *arguments)
+        settings = replace(settings, frozen=model.setup is not None and model.setup.frozen)
+        first, *further = model.models
+        domains = known = Domains(rows.schema, rows.rows, None, first, self._classes, (*further,))
+        if X is not None:
+            X = as_table(X, "X_target") if own else X
+            table = own.inputs(X, "X_target") if own else X
+            domains = read_target(known, table, one_column(y), weights, groups)
+        if self.method != "auto":
+            if standards is not None:
+                self._need_auto("standards")
+            return Adapting(domains, settings, [])
         with working(self.n_threads):
-            if self._learned is None and self.method == "auto":  # a file holds only the rows
-                self._learned = learn_source(known, settings)
-            learned = self._learned if domains.schema.has_levels_of(rows.schema) else None
-            model = self._model_of(domains, settings, learned)[0]
-        return copy(self)._commit(self._record(domains, model), rows)
+            if self._learned is None:  # a file holds only the rows
+                self._learned = [learn_source(part, settings) for part in known.by_response()]
+            learned = self._learned
+            if not domains.schema.has_levels_of(rows.schema):
+                learned = [learn_source(part, settings) for part in domains.by_response()]
+            return Adapting(domains, settings, learned, own, X).with_standards(standards)
+
+    def _finish(self, job: Adapting, rows: Any, learned: list[Learned] | None) -> Self:
+        with working(self.n_threads):
+            if self.method == "auto":
+                models, checked = job.predictors()
+            else:
+                models, checked = [self._vine_model(job.domains, job.settings)], [None]
+        record = self._record(job.domains, models, job.setup())
+        return self._commit(record, rows, _learned=learned, _own=job.own, _checked=checked)
+
+    def _commit(self, model: Any, source: Any = None, **more: Any) -> Self:
+        return super()._commit(model, source, **({"_learned": None} | more))
+
+    def _choice(self, X: Any, n: int, y: Any) -> Choice:
+        n = check_count(n, "n", 1)
+        self._need_auto("choosing rows to label")
+        if self._needs_no_source():
+            job = self._first_job(None, None, None, X, y, guess=True)[0]
+        else:
+            job = self._job(X, y, None, None, None)
+            job = job.with_transfer(self._inputs.transfer)
+        assert job.domains.target is not None
+        with working(self.n_threads):
+            return choose_rows(job.transferred.by_response(), job.weighed(), n)
+
+    @property
+    def _classes(self) -> Classes | None:
+        return None
+
+    @property
+    def _inputs(self) -> Inputs:
+        setup, classes = self._fitted.setup, self._classes
+        width = len(classes.levels if classes else self._fitted.models)
+        return Inputs(self._schema, setup and setup.transfer, self._own, classes, width)
+
+    @property
+    def _own_columns(self) -> tuple[Name, ...]:
+        """Those that a user's model needs besides the schema's."""
+        if self._own is None:
+            return ()
+        return self._own.columns or tuple(name for _, name in self._schema.ignored)
 
     def _by_blocks(self, function: Any, X: Any) -> Floats:
-        with working(self.n_threads):
-            return self._schema.map_blocks(function, X, type(self).__name__)
+        """`function(model, rows, their slice, response)` of each block. Responses go on axis 1."""
+        inputs, models = self._inputs, list(self._fitted.models.values())
+        table, owner = frames.in_memory(X, "X"), type(self).__name__
+
+        def block(part: Any, rows: slice) -> Floats:
+            values, results = inputs.encode(part, owner), []
+            plain = inputs.predictions(part) if inputs.own else None
+            with working(self.n_threads):
+                for j, model in enumerate(models):
+                    given = [inputs.given(part, j, model.sensors, plain)] if inputs.own else []
+                    whole = np.hstack([values, *given]) if given else values
+                    results.append(function(model, whole, rows, j))
+            return results[0] if len(results) == 1 else np.stack(results, axis=1)
+
+        return self._schema.map_parts(block, table)
+
+    def _export(self, keep_source: bool) -> dict[str, Any]:
+        has_model = self._own is not None and self._own.models
+        if has_model and self._fitted.setup.fingerprint.answers is None:
+            raise ValueError(
+                "estimator fails on rows made of shuffled cells, so load could not recognise it; "
+                "pickle the whole model instead"
+            )
+        columns = self._own.columns if self._own else None
+        bare = copy(self)
+        bare.estimator = columns or None
+        return VineEstimator._export(bare, keep_source)
+
+    def _take_back(self, estimator: Any) -> None:
+        """After `load`, give it the user's model again."""
+        setup = self._fitted.setup
+        if setup is None or setup.fingerprint is None or setup.fingerprint.answers is None:
+            super()._take_back(estimator)
+            self._own = OwnModel.of(self.estimator)
+            return
+        if estimator is None:
+            raise ValueError(
+                "this model adapts your own, which is not in the file; "
+                "use vineshift.load(path, estimator=...)"
+            )
+        several = isinstance(estimator, list | tuple)
+        own = OwnModel.of([_frozen(part) for part in (estimator if several else [estimator])])
+        assert own is not None
+        own.check_same(setup.fingerprint, self._schema, self._classes)
+        self._own, self.estimator = own, list(own.models) if several else own.models[0]
+
+
+def _frozen(model: Any) -> Any:
+    return model if isinstance(model, FrozenEstimator) else FrozenEstimator(model)
 
 
 def one_column(y: Any) -> Any:
@@ -121,6 +338,6 @@ def one_column(y: Any) -> Any:
     warnings.warn(
         "A column-vector y was passed when a 1d array was expected. Pass shape (n,) instead.",
         DataConversionWarning,
-        stacklevel=4,
+        stacklevel=6,
     )
     return y.iloc[:, 0] if hasattr(y, "iloc") else np.asarray(y)[:, 0]

@@ -19,6 +19,8 @@ from .._runtime.threads import threads
 from .._runtime.types import Name, Seed
 from ..adaptation.alignment import Alignment, fit_alignment
 from ..adaptation.sources import SourceRows
+from ..adaptation.standards import fit_transfer, read_standards
+from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ._base import VineEstimator
 
@@ -86,20 +88,28 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         X_target: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        standards: Any = None,
     ) -> Self:
-        """Learn the map. The arguments are those of `VineDensity.fit`; `y` is ignored."""
+        """Learn the map. The arguments are those of `VineDensity.fit`; `y` is ignored.
+
+        With `standards`, as for `VineRegressor.fit`, the map comes from those alone.
+        """
         domains = read_domains(
             X, None, sample_domain, X_target=X_target, sample_weight=sample_weight, groups=groups
         )
-        return self._commit(self._fit(domains), SourceRows.of(domains.schema, domains.source))
+        source = SourceRows.of(domains.schema, domains.source)
+        return self._commit(self._fit(domains, standards), source)
 
-    def adapt(self, X_target: Any, sample_weight: Any = None) -> Self:
+    def adapt(
+        self, X_target: Any = None, sample_weight: Any = None, *, standards: Any = None
+    ) -> Self:
         """A new aligner from this target to the same source, of whose rows a sample was kept."""
         check_is_fitted(self)
         source = SourceRows.required(self._source)
-        return clone(self)._commit(
-            self._fit(read_target(source.alone, X_target, None, sample_weight)), source
-        )
+        domains = source.alone
+        if X_target is not None or standards is None:
+            domains = read_target(domains, X_target, None, sample_weight)
+        return clone(self)._commit(self._fit(domains, standards), source)
 
     def transform(self, X: Any, sample_domain: Any = None) -> Any:
         """Target rows as the source would have recorded them.
@@ -152,10 +162,16 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
     def aligned_columns_(self) -> list[Name]:
         return [self._schema.names[j] for j in self._fitted.columns]
 
-    def _fit(self, domains: Domains) -> Alignment:
+    def _fit(self, domains: Domains, standards: Any) -> Alignment:
         recipe, alpha = recipe_for(self.method, self.max_trees), check_fraction(self.alpha, "alpha")
         with working(self.n_threads):
-            return fit_alignment(domains, self._chosen(domains.schema), recipe, alpha)
+            schema, source = domains.schema, domains.source
+            if standards is None:
+                return fit_alignment(domains, self._chosen(schema), recipe, alpha)
+            old, new = read_standards(schema, standards)
+            transfer = fit_transfer(schema, source.X, old, new, self._chosen(schema))
+            report = domains.target and shift_report(domains, alpha)
+            return Alignment(schema, report or None, transfer.columns, transfer=transfer)
 
     def _chosen(self, schema: Schema) -> list[int]:
         if self.columns is None:

@@ -16,6 +16,7 @@ from .._runtime.checks import check_fraction, check_option
 from .._runtime.types import Flags, Floats
 from ..supervised.class_sets import class_sets
 from ..supervised.predictive import Predictor
+from ._adapting import Setup, check_setup
 from ._supervised import SupervisedEstimator
 
 
@@ -25,19 +26,27 @@ class Classification(Record, tag="classification"):
     classes: tuple[str | bool | int | float, ...]
     dtype: str
     model: Predictor
+    setup: Setup | None
 
     def check(self) -> None:
         expect(self.dtype in ("object", "str") or np.dtype(self.dtype).kind in "biuf", "classes")
         expect(np.array(self.classes, self.dtype).size > 0, "classes")
         model, d = self.model, len(self.schema.names)
         expect(model.n_inputs == d, "columns")
-        expect(model.function.width(model.encoder.width(d)) == len(self.classes), "classes")
+        features = model.encoder.width(d + model.given)
+        expect(model.function.width(features) == len(self.classes), "classes")
+        check_setup(self.setup, model, self.schema, len(self.classes))
+
+    @property
+    def models(self) -> dict[str, Predictor]:
+        return {self.response_name: self.model}
 
 
 class VineClassifier(ClassifierMixin, SupervisedEstimator):
     """Class probabilities, adapted from a source to a target.
 
-    It weighs the same hypotheses as `VineRegressor`, and takes the same parameters. Its only
+    It weighs the same hypotheses as `VineRegressor`, and takes the same parameters but
+    for `kind` and `bounds`. Its only
     `method` is "auto", and `max_trees` has no effect.
 
     Attributes
@@ -48,6 +57,8 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
     validation_ : Validation
         Whether adapting helped, and the weights of hypotheses, sources and features.
     response_name_ : str
+    estimator_ : model
+        Your own model as it was fitted.
 
     Examples
     --------
@@ -58,6 +69,7 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
     """
 
     _model_type = Classification
+    _has_classes = True
 
     def fit(
         self,
@@ -69,6 +81,7 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         y_target: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        standards: Any = None,
     ) -> Self:
         """Learn from the source, and adapt to the target if there is one.
 
@@ -76,26 +89,19 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
         marks an unlabelled row, and so does -1 on a target row.
         """
         check_option(self.method, "method", ["auto"])
-        return self._fit(
-            X, y, sample_domain, y_target, X_target=X_target, sample_weight=sample_weight,
-            groups=groups, classes=True,
-        )  # fmt: skip
+        options = {"sample_weight": sample_weight, "groups": groups, "standards": standards}
+        return self._fit(X, y, sample_domain, X_target, y_target, **options)
 
-    def adapt(
-        self, X_target: Any, y_target: Any = None, *, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
-        """A new estimator for this target, with nothing learned from the source again.
+    @property
+    def _classes(self) -> Classes:
+        return Classes(self._fitted.classes, self._fitted.dtype)
 
-        This one is left as it is, for other targets. Labels must be among `classes_`.
-        """
-        classes = Classes(self._fitted.classes, self._fitted.dtype)
-        return self._adapt(classes, X_target, y_target, sample_weight, groups)
-
-    def _record(self, domains: Domains, model: Any) -> Record:
+    def _record(self, domains: Domains, models: list[Any], setup: Setup | None) -> Record:
         assert domains.classes is not None
         return Classification(
             schema=domains.schema, response_name=domains.response_name,
-            classes=domains.classes.levels, dtype=domains.classes.dtype, model=model,
+            classes=domains.classes.levels, dtype=domains.classes.dtype, model=models[0],
+            setup=setup,
         )  # fmt: skip
 
     @property
@@ -104,11 +110,11 @@ class VineClassifier(ClassifierMixin, SupervisedEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class in `classes_`, n x classes."""
-        return self._by_blocks(self._fitted.model.outputs, X)
+        return self._by_blocks(lambda model, values, *_: model.outputs(values), X)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`. It is always finite."""
-        return np.log(self.predict_proba(X))
+        return np.log(np.maximum(self.predict_proba(X), 1e-15))
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Flags:
         """Which classes each row may have, as booleans, n x classes in the order of `classes_`.

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from .. import _kernels
 from .._data.domains import Domains
 from .._data.frames import in_memory
 from .._data.index import in_row_order
-from .._data.labels import measured, name_of
+from .._data.labels import measured, name_of, response_columns
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._recipe import recipe_for
@@ -27,10 +28,11 @@ from .._runtime.checks import (
 )
 from .._runtime.types import Floats, Seed
 from ..margins.support import KINDS
-from ..supervised.fit import Learned, Settings
+from ..supervised.fit import Settings
 from ..supervised.predictive import Predictor
 from ..supervised.vine_regression import VineRegression
 from ..vine.model import Vine
+from ._adapting import Setup, check_setup
 from ._supervised import SupervisedEstimator, one_column
 
 _CELLS_PER_BLOCK = 2**20
@@ -40,10 +42,18 @@ class Regression(Record, tag="regression"):
     schema: Schema
     response_name: str
     model: Predictor | VineRegression
+    further: dict[str, Predictor]  # any other responses
+    setup: Setup | None
 
     def check(self) -> None:
-        expect(self.model.n_inputs == len(self.schema.names), "columns")
-        expect(isinstance(self.model, VineRegression) or self.model.noise is not None, "noise")
+        for model in self.models.values():
+            expect(model.n_inputs == len(self.schema.names), "columns")
+            expect(isinstance(model, VineRegression) or model.noise is not None, "noise")
+            check_setup(self.setup, model, self.schema, 1)
+
+    @property
+    def models(self) -> dict[str, Predictor | VineRegression]:
+        return {self.response_name: self.model, **self.further}
 
 
 class VineRegressor(RegressorMixin, SupervisedEstimator):
@@ -65,6 +75,9 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     assume : {"auto", "population", "sensors"}
         What changed the inputs' margins. After a change of population the same inputs mean the
         same; changed sensors are mapped onto the source's margins. "auto" weighs the evidence.
+    estimator : model, FrozenEstimator, or column names, optional
+        Your own model, in place of the built-in learners. It is cloned and fitted unless it is
+        frozen, and gets your table as you gave it. Names point to columns of its predictions.
     kind : {"continuous", "integer", "discrete", "inflated"}, optional
         Of the response, as for `Margin`. "inflated" gives its commonest value, which must be its
         lowest or highest, a probability of its own. Detected by default.
@@ -77,8 +90,11 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     shift_ : ShiftReport or None
         What changed, if there was a target. The response is its last column.
     validation_ : Validation
-        Whether adapting helped, and the weights of hypotheses, sources and features.
-    response_name_ : str
+        Whether adapting helped, and the weights of hypotheses, sources and features. For several
+        responses it is a dict by their names, and `shift_` is of the inputs alone.
+    response_name_ : str, or a list for several responses
+    estimator_ : model
+        Your own model as it was fitted; a list, if one was fitted for each of several responses.
     vine_ : Vine
         For "paper" and "gaussian", the vine of the inputs and the response.
 
@@ -102,10 +118,13 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         random_state: Seed = None,
         *,
         assume: str = "auto",
+        estimator: Any = None,
         kind: str | None = None,
         bounds: tuple[float | None, float | None] | None = None,
     ) -> None:
-        super().__init__(method, max_trees, alpha, n_threads, random_state, assume=assume)
+        super().__init__(
+            method, max_trees, alpha, n_threads, random_state, assume=assume, estimator=estimator
+        )
         self.kind = kind
         self.bounds = bounds
 
@@ -119,6 +138,7 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         y_target: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        standards: Any = None,
     ) -> Self:
         """Learn from the source, and adapt to the target if there is one.
 
@@ -127,8 +147,8 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         X : array or data frame of shape (n, d)
             Numbers, booleans, text or categories, with gaps or without. Keep target rows in the
             order in which they were recorded, so that dependence between them can be measured.
-        y : array of shape (n,)
-            NaN marks an unlabelled row.
+        y : array of shape (n,), or a table of several responses
+            NaN marks a missing label. With a frozen `estimator`, `X` and `y` may both be None.
         sample_domain : array of shape (n,), optional
             Negative for a target row. Each number from 0 up is a source domain.
         X_target, y_target : optional
@@ -136,25 +156,16 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         sample_weight, groups : array, optional
             For the rows of `X` and then those of `X_target`. The rows of a group are held out
             together, so errors and intervals are those of a new group.
+        standards : (X_on_source, X_on_target), optional
+            The same few samples as each setting measured them, row for row. They need no labels.
         """
-        return self._fit(
-            X,
-            y,
-            sample_domain,
-            y_target,
-            X_target=X_target,
-            sample_weight=sample_weight,
-            groups=groups,
-        )
+        options = {"sample_weight": sample_weight, "groups": groups, "standards": standards}
+        return self._fit(X, y, sample_domain, X_target, y_target, **options)
 
-    def adapt(
-        self, X_target: Any, y_target: Any = None, *, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
-        """A new estimator for this target. This one is left as it is, for other targets.
-
-        With the default method nothing is learned from the source again, except once after `load`.
-        """
-        return self._adapt(None, X_target, y_target, sample_weight, groups)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.method == "auto"
+        return tags
 
     def _settings(self) -> Settings:
         if (
@@ -165,16 +176,15 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
             raise ValueError(f"kind needs method='auto'; for {self.method!r} it is continuous")
         return replace(super()._settings(), kind=self.kind, bounds=self.bounds)
 
-    def _model_of(
-        self, domains: Domains, settings: Settings, learned: Learned | None
-    ) -> tuple[Any, Learned | None]:
-        if self.method == "auto":
-            return super()._model_of(domains, settings, learned)
+    def _vine_model(self, domains: Domains, settings: Settings) -> VineRegression:
         recipe = recipe_for(self.method, self.max_trees)
-        return VineRegression.fit(domains, recipe, settings.alpha, self.bounds), None
+        return VineRegression.fit(domains, recipe, settings.alpha, self.bounds)
 
-    def _record(self, domains: Domains, model: Any) -> Record:
-        return Regression(domains.schema, domains.response_name, model)
+    def _record(self, domains: Domains, models: list[Any], setup: Setup | None) -> Record:
+        return Regression(
+            schema=domains.schema, response_name=domains.response_name, model=models[0],
+            further=dict(zip(domains.further, models[1:], strict=True)), setup=setup,
+        )  # fmt: skip
 
     @property
     def vine_(self) -> Vine:
@@ -183,18 +193,25 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         return self._fitted.model.vine
 
     def predict(self, X: Any) -> Floats:
-        """The mean response of each row."""
-        return self._by_blocks(self._fitted.model.mean, X)
+        """The mean response of each row.
+
+        With several responses, this and every other prediction has them along its second axis.
+        """
+        return self._by_blocks(lambda model, values, *_: model.mean(values), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R^2 of `predict`, on the rows whose response is known."""
+        """R^2 of `predict`, on the rows whose response is known. Several are averaged."""
         X = in_memory(X, "X")
-        y = measured(_responses(X, y), name_of(y))
-        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(y))
-        if not (known := ~np.isnan(y)).any():
+        responses, scores = self._responses(X, y), []
+        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(X))
+        predicted = self.predict(X).reshape(len(X), -1).T
+        for (name, values), mean in zip(responses.items(), predicted, strict=True):
+            if (known := ~np.isnan(values := measured(values, name))).any():
+                shares = None if weights is None else weights[known]
+                scores.append(r2_score(values[known], mean[known], sample_weight=shares))
+        if not scores:
             raise ValueError("y has no known response to score against")
-        weights = None if weights is None else weights[known]
-        return float(r2_score(y[known], self.predict(X)[known], sample_weight=weights))
+        return float(np.mean(scores))
 
     def predict_quantiles(self, X: Any, q: Any) -> Floats:
         """Quantiles of each row's response, n x len(q). They never cross.
@@ -216,16 +233,12 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
     def predict_log_density(self, X: Any, y: Any) -> Floats:
         """The log-density of each response given its row."""
         X = in_memory(X, "X")
-        model, responses, done = self._fitted.model, _responses(X, y), 0
+        responses = list(self._responses(X, y).values())
         if np.isnan(responses).any():
             raise ValueError("y contains NaN; a density needs the response of every row")
-
-        def block(values: Floats) -> Floats:
-            nonlocal done
-            done += len(values)
-            return model.log_density(values, responses[done - len(values) : done])
-
-        return self._by_blocks(block, X)
+        return self._by_blocks(
+            lambda m, values, rows, j: m.log_density(values, responses[j][rows]), X
+        )
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Independent draws of each row's response, n x n_samples."""
@@ -240,21 +253,25 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         within. Above 1 the prediction extrapolates, and its intervals widen. For "paper" and
         "gaussian" it measures only how extreme the inputs are, each in its own margin.
         """
-        return self._by_blocks(self._fitted.model.novelty, X)
+        return self._by_blocks(lambda model, values, *_: model.novelty(values), X)
 
     def _at_levels(self, X: Any, count: int, levels: Callable[[int], Floats]) -> Floats:
-        model, size = self._fitted.model, max(1, _CELLS_PER_BLOCK // count)
+        size = max(1, _CELLS_PER_BLOCK // count)
 
-        def block(values: Floats) -> Floats:
+        def block(model: Any, values: Floats, *_: Any) -> Floats:
             parts = (values[start : start + size] for start in range(0, len(values), size))
             return np.concatenate([model.quantiles(part, levels(len(part))) for part in parts])
 
         return self._by_blocks(block, X)
 
-
-def _responses(X: Any, y: Any) -> Floats:
-    """One number or NaN for each row of a table in memory."""
-    values = check_vector(one_column(in_row_order(y, "y", X)), "y")
-    if len(X.shape) == 2 and len(values) != len(X):
-        raise ValueError(f"y has {len(values)} values, and X has {len(X)} rows")
-    return values
+    def _responses(self, X: Any, y: Any) -> dict[str, Floats]:
+        """Of each response, one number or NaN for each row of a table in memory."""
+        names = list(self._fitted.models)
+        columns = response_columns(y, "y", names) if names[1:] else {name_of(y): one_column(y)}
+        for name, column in columns.items():
+            missing = column is None and len(names) > 1
+            column = np.full(len(X), np.nan) if missing else in_row_order(column, "y", X)
+            columns[name] = values = check_vector(column, "y")
+            if len(X.shape) == 2 and len(values) != len(X):
+                raise ValueError(f"y has {len(values)} values, and X has {len(X)} rows")
+        return columns

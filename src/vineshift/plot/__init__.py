@@ -8,9 +8,20 @@ from importlib.util import find_spec
 if not find_spec("matplotlib"):
     raise ImportError('vineshift.plot needs matplotlib: pip install "vineshift[plot]"')
 
+from .approval import model_report
 from .forecasts import predictions
 from .page import html_report
-from .shifts import effects, margins, pair_copula, pairs
+from .shifts import effects, margins, pair_copula, pairs, spectra
 from .trees import tree
 
-__all__ = ["effects", "html_report", "margins", "pair_copula", "pairs", "predictions", "tree"]
+__all__ = [
+    "effects",
+    "html_report",
+    "margins",
+    "model_report",
+    "pair_copula",
+    "pairs",
+    "predictions",
+    "spectra",
+    "tree",
+]

@@ -42,6 +42,8 @@ def predictions(
     """
     check_option(order, "order", ("prediction", "rows"))
     centre = model.predict(X)
+    if np.ndim(centre) > 1:
+        raise ValueError("model has several responses; model_report draws each of them")
     low, high = np.asarray(model.predict_interval(X, coverage)).T
     n = len(centre)
     observed = np.full(n, np.nan)

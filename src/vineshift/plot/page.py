@@ -1,47 +1,22 @@
-"""A shift report as one HTML page that needs no other file, no script and no network."""
+"""A shift report as one HTML page."""
 
 from __future__ import annotations
 
-import io
 import os
-import re
-import warnings
 from collections.abc import Iterable
-from html import escape
 from typing import Any
 
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .._io.atomic import replacing
 from .._io.markup import Section, as_html
 from ..shift.detect import detect_shift
 from ..shift.report import ShiftReport
-from .shifts import effects, margins, pairs
+from ._page import aside, lead, page, svg
+from .shifts import margins, overview, pairs, shows_spectra
 from .trees import tree
 
 _MOST_LISTED = 2000
 _WIDE = 24  # columns, beyond which the panels show too few of them for an overview
-_HEAD = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #202124; background: #fff;
-       max-width: 1020px; margin: 2rem auto; padding: 0 1rem; }
-h1 { font-size: 1.7rem; margin-bottom: .3rem; }
-h2 { font-size: 1.2rem; margin: 2.2rem 0 .2rem; padding-top: .8rem; border-top: 1px solid #dadce0; }
-p, td { overflow-wrap: break-word; }
-.lead { font-size: 1.15rem; }
-.aside { color: #5f6368; font-size: .9rem; margin: .2rem 0; }
-table { display: block; overflow-x: auto; border-collapse: collapse; font-size: .9rem;
-        font-variant-numeric: tabular-nums; }
-th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px solid #e8eaed; }
-th { color: #5f6368; font-weight: 600; }
-figure { margin: .6rem 0; overflow-x: auto; break-inside: avoid; }
-svg { max-width: max(100%, 640px); height: auto; }
-summary { cursor: pointer; margin: .5rem 0; }
-</style>"""
 
 
 def html_report(
@@ -75,11 +50,10 @@ def html_report(
     report = detect_shift(X_source, X_target) if report is None else report
     headline, *findings = report.sections(10)
     parts = [
-        f"{_HEAD}<title>{escape(title)}</title></head><body><h1>{escape(title)}</h1>",
-        f'<p class="lead">{escape(headline.text)}</p>',
-        *map(_aside, notes),
+        lead(headline.text),
+        *map(aside, notes),
         as_html(findings),
-        _aside(
+        aside(
             "An effect is about a column's move in standard deviations, or a pair's change in "
             "correlation. p-values are adjusted for the number of tests."
         ),
@@ -87,37 +61,30 @@ def html_report(
     ]
     if len(report.columns) > _WIDE:
         parts += [
-            _aside("Every column, in the table's order."),
-            _svg(effects(report, figure=Figure())),
+            aside("Every column, in the table's order."),
+            svg(overview(report, figure=Figure())),
         ]
-    parts += [_aside("The largest changes first.")]
-    parts += [_svg(margins(X_source, X_target, report, figure=Figure()))]
-    if len(report.pairs):
+    # On spectra, the panels of neighbouring wavelengths would all look alike.
+    if not shows_spectra(report):
+        parts += [aside("The largest changes first.")]
+        parts += [svg(margins(X_source, X_target, report, figure=Figure()))]
+    if len(report.pairs) and not shows_spectra(report):
         parts += [
             "<h2>Pairs</h2>",
-            _aside(
+            aside(
                 "How two columns move together, with each table's own margins taken out. Circles "
                 "mean independence, a thin diagonal strong dependence. The contours hold 40%, 75% "
                 "and 95% of the rows."
             ),
-            _svg(pairs(X_source, X_target, report, figure=Figure())),
+            svg(pairs(X_source, X_target, report, figure=Figure())),
             "<h2>The tree</h2>",
-            _aside(
+            aside(
                 "Each column is joined to those it depends on most; these are the pairs tested. "
                 "Widths and numbers on the edges are Kendall's tau."
             ),
-            _svg(tree(report, figure=Figure())),
+            svg(tree(report, figure=Figure())),
         ]
-    parts += ["<h2>Details</h2>", _all_factors(report), "</body></html>\n"]
-    page = "\n".join(parts)
-    if path is not None:
-        with replacing(path) as scratch:
-            scratch.write_text(page, encoding="utf-8")
-    return page
-
-
-def _aside(text: str) -> str:
-    return f'<p class="aside">{escape(text)}</p>'
+    return page(title, [*parts, "<h2>Details</h2>", _all_factors(report)], path)
 
 
 def _all_factors(report: ShiftReport) -> str:
@@ -129,17 +96,3 @@ def _all_factors(report: ShiftReport) -> str:
     count = f"All {len(rows):,}" if len(rows) == len(factors) else f"The first {len(rows):,}"
     table = as_html([Section("", (("", "verdict", "effect", "p"), *rows))])
     return f"<details><summary>{count} columns and pairs</summary>{table}</details>"
-
-
-def _svg(figure: Figure) -> str:
-    file = io.StringIO()
-    # Text stays text, so the browser's fonts draw any script that Matplotlib's lack.
-    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "vineshift", "text.usetex": False}
-    with rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file, format="svg", metadata=metadata)
-    drawing = file.getvalue()
-    # Group names such as "axes_1" would repeat from one picture to the next.
-    drawing = re.sub(r'<g id="\w+">', "<g>", drawing[drawing.index("<svg") :])
-    return f"<figure>{drawing}</figure>"

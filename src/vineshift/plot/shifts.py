@@ -14,6 +14,7 @@ from scipy.special import ndtr
 
 from .._data.schema import Schema
 from .._data.tables import read_tables, with_codes_as_gaps
+from .._numerics.robust import is_spectrum
 from .._numerics.tau import kendall_tau
 from .._runtime.checks import check_count
 from .._runtime.types import Floats
@@ -156,6 +157,47 @@ def effects(report: ShiftReport, *, figure: Figure | None = None) -> Figure:
     axes.set_ylabel("effect", size=9)
     legend(figure, {"changed": {"color": CHANGED}, "no change found": {"color": MUTED}})
     return figure
+
+
+def spectra(report: ShiftReport, *, figure: Figure | None = None) -> Figure:
+    """Both domains' median spectra with their quartiles, and the change along the wavelengths."""
+    columns = _wavelengths(report)
+    quartiles, places = report.quartiles[columns], np.arange(len(columns))
+    figure = canvas(figure, 10.4, 4.4)
+    above, below = map(plain, figure.subplots(2, sharex=True, height_ratios=[3, 2]))
+    for (low, middle, high), style in zip(
+        quartiles.transpose(1, 2, 0), _SIDES.values(), strict=True
+    ):
+        above.fill_between(places, low, high, color=style["color"], alpha=0.18, linewidth=0)
+        above.plot(places, middle, linewidth=1.2, **style)
+    moves = quartiles[:, 1, 1] - quartiles[:, 0, 1]
+    below.fill_between(places, moves, color=MUTED, linewidth=0)
+    below.fill_between(places, moves, where=report.changed[columns], color=CHANGED, linewidth=0)
+    ticks = np.unique(np.linspace(0, len(columns) - 1, 9).round().astype(int))
+    below.set_xticks(ticks, [label(report.columns[columns[j]], 14) for j in ticks])
+    below.set_xlim(0, len(columns) - 1)
+    above.set_ylabel("median and quartiles", size=9)
+    below.set_ylabel("target less source", size=9)
+    legend(figure, _SIDES | {"changed": {"color": CHANGED}, "no change found": {"color": MUTED}})
+    return figure
+
+
+def shows_spectra(report: ShiftReport) -> bool:
+    return is_spectrum(report.quartiles[_wavelengths(report)].reshape(-1, 6).T)
+
+
+def overview(report: ShiftReport, *, figure: Figure) -> Figure:
+    return (spectra if shows_spectra(report) else effects)(report, figure=figure)
+
+
+def _wavelengths(report: ShiftReport) -> np.ndarray:
+    """The columns of numbers, less any that jump off the scale of the others, like a response."""
+    columns = np.flatnonzero(~np.isnan(report.quartiles).any((1, 2)))
+    if report.response is not None:
+        columns = columns[columns < len(report.columns) - 1]
+    medians = report.quartiles[columns, 0, 1]
+    low, high = np.quantile(medians, [0.05, 0.95]) if len(columns) else (0, 0)
+    return columns[np.abs(medians - (low + high) / 2) <= 3 * (high - low)]
 
 
 def _read(

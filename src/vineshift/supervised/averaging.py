@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._data.domains import Rows
 from .._numerics.algebra import softmax
 from .._rows.folds import dependent_folds, variance_shares
 from .._runtime.batching import systematic_sample
@@ -80,12 +81,14 @@ class Average:
 class Labelled:
     """The target's labelled rows, screened, with every hypothesis's prediction of them."""
 
-    def __init__(self, prior: Average, sample: Sample, priors: Priors, tail: float) -> None:
+    def __init__(self, prior: Average, rows: Rows, priors: Priors, tail: float) -> None:
         """`tail` is how far the source's errors reach, in units of their usual size."""
         target, source = prior.target, prior.target.source
         self.prior, self.priors = prior, priors
         self.anchored = Stack((Chain(()), prior.function))
-        self.inputs = self.anchored(target.to_inputs(target.encoder(sample.X)))
+        sample = Sample.of(rows, source.sample.Y.shape[1] if source.classes else 0)
+        self.rows = rows[sample.rows]
+        self.inputs = self.anchored(inputs := target.inputs_of(self.rows))
         self.used = systematic_sample(len(sample), _MOST_LABELS)
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]
@@ -97,7 +100,7 @@ class Labelled:
             noise = source.noise * self.noise_sizes
             trust = outlier_weights(sample.Y[:, 0], anchor[:, 0], noise, tail)
             sample = replace(sample, weights=sample.weights * trust)
-        self.sample = sample = replace(sample, groups=self.folds.groups)
+        self.sample = sample = replace(sample, X=inputs, groups=self.folds.groups)
         refitted = [h for make in REFITTED for h in make(target, sample, prior.sensors)]
         self.hypotheses = prior.hypotheses + refitted
         self.predictions = np.array(

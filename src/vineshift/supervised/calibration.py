@@ -90,7 +90,7 @@ def within(support: ResponseSupport, y: Floats, mean: Floats) -> Function | None
 def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> Calibration:
     """Without `linked`, the residual is independent of the mean."""
     ensemble, rows = source.ensemble, systematic_sample(len(source.sample), _MOST_ROWS)
-    y, mean, weights = source.sample.Y[rows, 0], ensemble.blended[rows], source.sample.weights[rows]
+    y, mean, weights = source.sample.Y[rows, 0], source.held_out[rows], source.sample.weights[rows]
     mean = chain(within(support, y, mean[:, 0]))(mean)
     (level, power), first, last = source.level, ensemble.scales[0], ensemble.scales[-1]
     sizes = np.abs(y - mean[:, 0] - np.median(y - mean[:, 0])) / source.noise

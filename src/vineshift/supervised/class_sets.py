@@ -32,7 +32,7 @@ def thresholds(
     On those the model is taken to err exp(`log_error`) times as much as it expects.
     """
     # One more row, which every set misses, is conformal prediction's finite-sample correction.
-    values, masses = [np.zeros(1), (held_out * Y).sum(1)], [np.ones(1), weights]
+    values, masses = [np.zeros(1), held_out[Y > 0]], [np.ones(1), (Y * weights[:, None])[Y > 0]]
     if unlabelled is not None:
         own, k = impurity(unlabelled), unlabelled.shape[1]
         excess = (own + LEAST_IMPURITY) * np.expm1(log_error)

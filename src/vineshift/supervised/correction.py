@@ -44,7 +44,7 @@ class Correction:
         varies = np.sign(np.ptp(Z, axis=0))
         relevance = source.ensemble.basis.kernel.inverse_lengths
         relevance = varies * np.r_[relevance, np.full(d - len(relevance), np.median(relevance))]
-        shares = source.ensemble.shares
+        shares = target.shares
         apart = np.kron(np.eye(len(shares)) - shares[:, None], np.eye(k)) / source.noise
         disagreement = chain(learners, Linear(apart, np.zeros(len(apart))))
         scaled = chain(anchor, Linear(np.eye(k) / source.noise, np.zeros(k)))

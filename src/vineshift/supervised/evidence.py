@@ -26,7 +26,7 @@ def sensor_map(
     source: Source, features: Floats, report: ShiftReport, assumed: bool
 ) -> Mapped | None:
     """Takes the target's changed margins to the source's. If `assumed`, even if none changed."""
-    columns, d = source.encoder.numeric, len(report.columns) - 1
+    columns, d = source.encoder.numeric, source.sample.X.shape[1]
     numeric = np.arange(len(columns))
     known = [~np.isnan(rows[:, numeric]).all(0) for rows in (source.features, features)]
     numeric, tests = numeric[known[0] & known[1]], report.evidence
@@ -59,8 +59,9 @@ def read_evidence(
 
     `predictions` are each learner's, of some of the rows. `shares` are the target's classes'.
     """
-    tests, d = report.evidence, len(report.columns) - 1
-    pairs = d + 1 + np.flatnonzero((report.pairs < d).all(1) & tests.tested[d + 1 :])
+    tests, d = report.evidence, source.sample.X.shape[1]
+    first = len(report.columns)
+    pairs = first + np.flatnonzero((report.pairs < d).all(1) & tests.tested[first:])
     few, probes = (features[systematic_sample(len(features), count)] for count in _PROBE_ROWS)
     distance, disagreement = _distance(source, few), source.disagreement(predictions)
     mended = agreement = 0.0

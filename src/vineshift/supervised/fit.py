@@ -10,9 +10,8 @@ import numpy as np
 from .._data.domains import Domains, Rows
 from .._rows.folds import variance_shares
 from .._runtime.batching import systematic_sample
-from .._runtime.types import Floats, Name
-from ..adaptation.sources import SourceRows
-from ..shift.detect import shift_report
+from .._runtime.types import Floats
+from ..shift.report import ShiftReport
 from .averaging import Average, Corrected, Labelled
 from .calibration import (
     Calibration,
@@ -25,13 +24,13 @@ from .calibration import (
 )
 from .class_sets import thresholds
 from .labels import coverage
-from .model import Function, chain
+from .model import Columns, Function, Stack, chain
 from .predictive import Noise, Predictor
 from .priors import linear_in, priors_for
 from .sample import Sample, most_rows
-from .source import Source, fit_source
+from .source import Source, fit_source, with_own_model
 from .support import ResponseSupport
-from .target import Target
+from .target import OwnPredictions, Target
 from .validation import validate_source, validate_target
 
 _TAIL = 0.995  # the quantile of the source's errors up to which a label is never doubted
@@ -45,6 +44,7 @@ class Settings:
     linked: bool = True  # whether the residual has a copula with the mean
     kind: str | None = None
     bounds: Any = None
+    frozen: bool = False  # whether the user's model may have been trained on the source's rows
 
 
 class Learned(NamedTuple):
@@ -64,70 +64,77 @@ class Learned(NamedTuple):
 def labelled_rows(rows: Rows) -> Rows:
     """Those with a response, or as many of them as the learners use."""
     assert rows.y is not None
-    known = np.flatnonzero(rows.y == rows.y)
+    known = np.flatnonzero(~np.isnan(rows.y.reshape(len(rows), -1)).all(1))
     return rows[known[systematic_sample(len(known), most_rows(rows.X.shape[1]))]]
 
 
-def kept_rows(domains: Domains) -> SourceRows:
-    """The rows from which `learn_source` gives the same again."""
-    return SourceRows(domains.schema, **vars(labelled_rows(domains.source)))
-
-
 def learn_source(domains: Domains, settings: Settings) -> Learned:
-    rows, k = labelled_rows(domains.source), _n_classes(domains)
+    rows, k = labelled_rows(domains.source), domains.width if domains.classes else 0
     sample = Sample.of(rows, k).shuffled()  # so that the order of the rows changes nothing
     source = fit_source(domains.schema, sample, rows.domain, k > 0, settings.seed)
+    if rows.own is not None:
+        source = with_own_model(source, rows.own[source.sample.rows], settings.frozen)
     if source.classes:
         return Learned(source, None)
     support = _support(domains, source.sample.Y, settings)
     return Learned(source, calibrate_source(source, support, settings.linked))
 
 
-def fit_predictor(domains: Domains, settings: Settings, learned: Learned) -> Predictor:
-    source, calibration, names = learned.source, learned.calibration, domains.schema.names
-    if domains.target is None:
-        return _plain_predictor(learned, names)
-    report, priors = shift_report(domains, settings.alpha), priors_for(source.classes)
-    target = Target.of(source, domains.schema, domains.target, report, settings.assume)
-    prior, corrected = Average.without_labels(target, priors), None
-    if len(rows := labelled_rows(domains.target)):
-        sample = Sample.of(rows, _n_classes(domains))
-        corrected = Corrected(Labelled(prior, sample, priors, learned.tail))
+def plain_predictor(domains: Domains, learned: Learned) -> Predictor:
+    source, sample, own = learned.source, learned.source.sample, labelled_rows(domains.source).own
+    encoder: Function = source.encoder
+    function, noise = source.ensemble.blend, learned.calibration and learned.calibration.noise
+    given, chances, truth = 0, source.held_out, sample.Y
+    if own is not None:
+        given, d, own = own.shape[1], source.features.shape[1], own[sample.rows]
+        encoder, function = _with_given(encoder, domains, given), Columns(d, d + given)
+        if source.classes and not np.array_equal(own, chances):
+            chances, truth = own, chances  # it may have seen the labels, so ours stand for them
+    elif noise is not None:
+        function = chain(function, within(noise.support, sample.Y[:, 0], chances[:, 0]))
+    return Predictor(
+        encoder=encoder, function=function, noise=noise, given=given, shift=None,
+        validation=validate_source(source, domains.schema.names),
+        thresholds=None if noise else thresholds(chances, truth, sample.weights),
+    )  # fmt: skip
+
+
+def weigh_target(
+    domains: Domains, settings: Settings, learned: Learned, report: ShiftReport,
+    own: OwnPredictions | None = None,
+) -> tuple[Average, Corrected | None]:  # fmt: skip
+    """The hypotheses' average without labels, and with them if there are any."""
+    assert domains.target is not None
+    source, priors = learned.source, priors_for(learned.source.classes)
+    target = Target.of(source, domains.schema, domains.target, report, settings.assume, own)
+    prior, rows = Average.without_labels(target, priors), labelled_rows(domains.target)
+    return prior, Corrected(Labelled(prior, rows, priors, learned.tail)) if len(rows) else None
+
+
+def adapted_predictor(
+    domains: Domains, settings: Settings, learned: Learned, prior: Average,
+    corrected: Corrected | None, least: float = 0.0,
+) -> Predictor:  # fmt: skip
+    """The log of the target's error over the source's is known to be at `least` so much."""
+    target, start = prior.target, learned.calibration
     function, noise, reach, sets = (corrected or prior).function, None, 1.0, None
-    log_error = max(linear_in(prior.evidence, priors.log_error), 0)
-    if calibration is None:
+    log_error = max(linear_in(prior.evidence, priors_for(start is None).log_error), least)
+    if start is None:
         sets = _class_thresholds(function(target.inputs), corrected, log_error)
     else:
-        function, noise, reach = _calibrated(
-            domains, settings, calibration, prior, corrected, log_error
-        )
+        function, noise, reach = _calibrated(domains, settings, start, prior, corrected, log_error)
     function = chain(target.to_inputs, function)
+    validation = validate_target(prior, corrected, function, domains.schema.names)
     return Predictor(
-        encoder=target.encoder,
-        function=function,
-        noise=noise,
-        validation=validate_target(prior, corrected, function, names).replace(reach=reach),
-        shift=report,
-        thresholds=sets,
-    )
+        encoder=_with_given(target.encoder, domains, target.given), function=function, noise=noise,
+        validation=validation.replace(reach=reach), shift=target.report, thresholds=sets,
+        given=target.given, sensors=target.sensors_in_table,
+    )  # fmt: skip
 
 
-def _plain_predictor(learned: Learned, names: tuple[Name, ...]) -> Predictor:
-    source, sample = learned.source, learned.source.sample
-    function, held_out, noise, sets = source.ensemble.blend, source.ensemble.blended, None, None
-    if learned.calibration is None:
-        sets = thresholds(held_out, sample.Y, sample.weights)
-    else:
-        noise = learned.calibration.noise
-        function = chain(function, within(noise.support, sample.Y[:, 0], held_out[:, 0]))
-    return Predictor(
-        encoder=source.encoder,
-        function=function,
-        noise=noise,
-        validation=validate_source(source, function, names),
-        shift=None,
-        thresholds=sets,
-    )
+def _with_given(encoder: Function, domains: Domains, count: int) -> Function:
+    d = len(domains.schema.names)
+    return Stack((chain(Columns(0, d), encoder), Columns(d, d + count))) if count else encoder
 
 
 def _class_thresholds(chances: Floats, corrected: Corrected | None, log_error: float) -> Floats:
@@ -135,10 +142,6 @@ def _class_thresholds(chances: Floats, corrected: Corrected | None, log_error: f
         return thresholds(chances[:0], chances[:0], np.empty(0), chances, log_error)
     weights = corrected.weights * (1 - corrected.labelled.atypical) + 1e-9
     return thresholds(corrected.held_out, corrected.labelled.sample.Y, weights, chances, log_error)
-
-
-def _n_classes(domains: Domains) -> int:
-    return 0 if domains.classes is None else len(domains.classes.levels)
 
 
 def _support(domains: Domains, Y: Floats, settings: Settings) -> ResponseSupport:
@@ -152,7 +155,7 @@ def _calibrated(
     """The mean within the response's support, the noise around it, and the labels' reach."""
     target, source, scale = prior.target, prior.target.source, start.noise.scale
     scale = scale.replace(inputs=(corrected.average if corrected else prior).mapped(scale.inputs))
-    Y, means, held = source.sample.Y, source.ensemble.blended, None
+    Y, means, held = source.sample.Y, source.held_out, None
     if corrected:
         sample = corrected.labelled.sample
         # A doubted label may not move the ends, but the user's bounds and kind hold for it too.

@@ -8,6 +8,7 @@ right. To add one, write a function like those below, list it in `CARRIED` or `R
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +41,10 @@ class Hypothesis(NamedTuple):
     domain: int | None = None  # the one source domain that it draws on
 
 
-def _unmapped(target: Target) -> str:
-    d = len(target.report.columns) - 1
+def _kind(target: Target, sensors: Mapped | None = None) -> str:
+    d = target.source.sample.X.shape[1]
     moved = target.report.changed[:d].any() or target.assume == POPULATION
-    return POPULATION if moved else NO_CHANGE
+    return SENSORS if sensors else POPULATION if moved else NO_CHANGE
 
 
 def same_relation(target: Target) -> Iterator[Hypothesis]:
@@ -53,14 +54,18 @@ def same_relation(target: Target) -> Iterator[Hypothesis]:
     """
     ensemble = target.source.ensemble
     if target.assume != SENSORS or target.sensors is None:
-        yield Hypothesis("source", _unmapped(target), target.blend(ensemble.shares))
-        yield Hypothesis("lines", _unmapped(target), target.blend(ensemble.shares_among("linear")))
+        yield Hypothesis("source", _kind(target), target.blend(target.shares))
+        yield Hypothesis("lines", _kind(target), target.blend(ensemble.shares_among("linear")))
 
 
 def drifted_sensors(target: Target) -> Iterator[Hypothesis]:
     """The inputs' margins changed and every copula held: measurement shift."""
     if target.sensors is not None:
-        yield Hypothesis("sensors", SENSORS, target.through(target.source.ensemble, target.sensors))
+        own, ours = (
+            np.roll(target.shares, 1),
+            target.through(target.source.ensemble, target.sensors),
+        )
+        yield Hypothesis("sensors", SENSORS, target.blend(own) if target.own else ours)
 
 
 def new_class_shares(target: Target) -> Iterator[Hypothesis]:
@@ -70,13 +75,21 @@ def new_class_shares(target: Target) -> Iterator[Hypothesis]:
         ratios = target.class_shares / source.class_shares
         # With so little softness, the link only makes its inputs add up to 1.
         reweighted = Linear(np.diag(ratios), 0 * ratios), Softmax(softness=1e-9)
-        function = chain(target.blend(source.ensemble.shares), *reweighted)
-        yield Hypothesis("class shares", _unmapped(target), function)
+        function = chain(target.blend(target.shares), *reweighted)
+        yield Hypothesis("class shares", _kind(target), function)
+
+
+def built_in(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
+    """Our learners' fit of the source carries over better than the user's model does."""
+    if target.own is not None:
+        ensemble = target.source.ensemble
+        function = target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares)
+        yield Hypothesis("built in", _kind(target, sensors), function)
 
 
 def one_source(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
     """The target has the relation of one of several sources."""
-    kind = _unmapped(target) if sensors is None else SENSORS
+    kind = _kind(target, sensors)
     for domain, ensemble in target.source.singles.items():
         yield Hypothesis("one source", kind, target.through(ensemble, sensors), domain=domain)
 
@@ -95,12 +108,13 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
         unmapped = target.blend(ensemble.shares)
         parts.append(target.through(ensemble, sensors) if sensors else unmapped)
         old = np.c_[old, ensemble.blended[rows]]
-    marked, inputs = Stack(tuple(parts)), target.to_inputs(target.encoder(labelled.X))
-    both = source.sample[rows].joined(labelled, _TARGET_WEIGHT)
-    ensemble = learn(np.r_[old, marked(inputs)], both, source.classes, source.seed)
-    kind = _unmapped(target) if sensors is None else SENSORS
+    marked = Stack(tuple(parts))
+    both = replace(source.sample[rows], X=old).joined(
+        replace(labelled, X=marked(labelled.X)), _TARGET_WEIGHT
+    )
+    ensemble = learn(both.X, both, source.classes, source.seed)
     function, held_out = chain(marked, ensemble.blend), ensemble.blended[len(rows) :]
-    yield (found := Hypothesis("pooled", kind, function, held_out))
+    yield (found := Hypothesis("pooled", _kind(target, sensors), function, held_out))
     if source.classes:
         yield _self_trained(target, labelled, found)
 
@@ -108,7 +122,7 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
 def _self_trained(target: Target, labelled: Sample, teacher: Hypothesis) -> Hypothesis:
     """Classes are also clusters of the unlabelled rows, which the `teacher` labels for a line."""
     chances, n = teacher.function(target.inputs), len(labelled)
-    Z = target.standardised(np.r_[target.encoder(labelled.X), target.inputs[:, : target.width]])
+    Z = target.standardised(np.r_[labelled.X, target.inputs])
     guesses = np.eye(chances.shape[1])[chances.argmax(1)]
     weights = np.r_[_TARGET_WEIGHT * labelled.weights, chances.max(1) ** 2]
     Y, folds = np.r_[labelled.Y, guesses], make_folds(len(Z), FOLDS)
@@ -123,18 +137,20 @@ def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> It
     """Everything changed."""
     if len(labelled) >= FEWEST_LABELS:
         source = target.source
-        ensemble = learn(target.encoder(labelled.X), labelled, source.classes, source.seed)
+        ensemble = learn(labelled.X[:, : target.width], labelled, source.classes, source.seed)
         function = chain(Columns(0, target.width), ensemble.blend)
         yield Hypothesis("target", TARGET_ONLY, function, ensemble.blended)
 
 
-# Those that need no labels, and those that do. The second get the inputs' map, if it is likely.
+# Those that need no labels, and those that do. The second get the labelled rows, with the
+# target's inputs as their X, and the inputs' map if it is likely.
 CARRIED: tuple[Callable[[Target], Iterator[Hypothesis]], ...] = (
     same_relation,
     drifted_sensors,
     new_class_shares,
 )
 REFITTED: tuple[Callable[[Target, Sample, Mapped | None], Iterator[Hypothesis]], ...] = (
+    built_in,
     one_source,
     pooled,
     target_alone,

@@ -18,7 +18,7 @@ from .._runtime.types import Floats, Longs
 from ..margins.bank import FAR, MarginBank
 from ..pairs.bank import HFUNC, HINV, LOG_PDF, PairBank
 from ..shift.report import ShiftReport
-from .model import Function
+from .model import Function, Mapped
 from .preprocessing import Imputer, Standardiser
 from .support import ResponseSupport
 from .validation import Validation
@@ -232,9 +232,12 @@ class Predictor(Record, tag="predictor"):
     validation: Validation
     shift: ShiftReport | None
     thresholds: Floats | None = None  # of sets of classes, for evenly spaced shares of misses
+    given: int = 0  # further columns, with predictions by the user's own model
+    sensors: Mapped | None = None  # of the table, if that model also predicts the mapped rows
 
     def check(self) -> None:
-        d = self.encoder.width(self.n_inputs)
+        d = self.encoder.width(self.n_inputs + self.given)
+        expect(self.given >= 0 and (not self.sensors or self.sensors.width(self.n_inputs)), "map")
         expect(self.function.width(d) == 1 or self.noise is None, "outputs")
         if self.thresholds is not None:
             expect(self.thresholds.ndim == 1 and len(self.thresholds) > 1, "thresholds")

@@ -30,6 +30,7 @@ _ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
 _WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
 _LEVEL_OFFSET = 0.02  # of the upper quartile's height above the lowest response
 _LEVEL_BINS = 6
+_OVERFITTING = 0.7  # of a frozen model's lead on the source's rows, that it loses on new ones
 _HUBER_STEPS = 2
 _UNEVEN = 0.3  # a rank correlation
 _EFFICIENCY = 6  # the fall in variance for which errors are winsorised
@@ -45,6 +46,11 @@ class Source:
     domain_shares: Floats  # of the rows
     singles: dict[int, Ensemble]  # by position in `domains`
     seed: int
+    own: Floats | None = None  # the user's model's predictions, with errors that can be believed
+
+    @property
+    def held_out(self) -> Floats:
+        return self.ensemble.blended if self.own is None else self.own
 
     @property
     def classes(self) -> bool:
@@ -53,7 +59,7 @@ class Source:
     @cached_property
     def errors(self) -> Floats:
         """Held out, n x k."""
-        return self.sample.Y - self.ensemble.blended
+        return self.sample.Y - self.held_out
 
     @cached_property
     def noise(self) -> float:
@@ -66,7 +72,7 @@ class Source:
 
     @cached_property
     def class_shares(self) -> Floats:
-        return np.average(self.ensemble.blended, axis=0, weights=self.sample.weights)
+        return np.average(self.held_out, axis=0, weights=self.sample.weights)
 
     @cached_property
     def level(self) -> tuple[Log, float]:
@@ -74,7 +80,7 @@ class Source:
         y = self.sample.Y[:, 0]
         height = np.quantile(y, 3 / 4) - y.min() or np.ptp(y)
         level = Log(float(y.min()), float(_LEVEL_OFFSET * height) or 1.0)
-        levels, sizes = level(self.ensemble.blended)[:, 0], np.abs(self.errors[:, 0]) / self.noise
+        levels, sizes = level(self.held_out)[:, 0], np.abs(self.errors[:, 0]) / self.noise
         bins = np.array_split(np.argsort(levels), min(_LEVEL_BINS, len(y)))
         x = np.array([levels[rows].mean() for rows in bins])
         logs = np.log([sizes[rows].mean() + 1e-12 for rows in bins])
@@ -133,6 +139,19 @@ def fit_source(
         sample=sample, encoder=encoder, features=features, ensemble=ensemble, domains=domains,
         domain_shares=counts / counts.sum(), singles=singles, seed=seed,
     )  # fmt: skip
+
+
+def with_own_model(source: Source, predictions: Floats, frozen: bool) -> Source:
+    """A `frozen` model may have been trained on these very rows.
+
+    If it then beats our learners' held-out errors, it is taken to be as far behind them instead.
+    """
+    Y, weights, ours = source.sample.Y, source.sample.weights, source.ensemble.blended
+    losses = [weights @ (((Y - p) / source.noise) ** 2).sum(1) for p in (predictions, ours)]
+    if frozen and losses[0] < losses[1]:
+        excess = 0 if source.classes else _OVERFITTING * (1 - losses[0] / losses[1])
+        predictions = Y - (Y - ours) * np.sqrt(1 + excess)
+    return replace(source, own=predictions, singles={})
 
 
 def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensemble:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from .._runtime.types import Floats, Longs
 from ..shift.report import ShiftReport
 from .evidence import read_evidence, sensor_map
 from .learners.ensemble import Ensemble
-from .model import Chain, Columns, Function, Linear, Mapped, Stack, chain
+from .model import Columns, Function, Linear, Mapped, Stack, chain
 from .preprocessing import Encoder, Imputer, Standardiser
 from .sample import distinct_rows
 from .source import Source
@@ -23,13 +24,15 @@ ASSUMPTIONS = ("auto", "population", "sensors")
 _MOST_ROWS = 4096, 512  # that outline the margins, and on which the source's learners are run
 _HELD_WITHIN = 6.0  # standard deviations, so that a correction cannot run away
 _EM_STEPS = 50
+OwnPredictions = Callable[[Rows, Mapped | None], Floats]
 
 
 @dataclass(frozen=True)
 class Target:
     """Its *features* are the source's, and then indicators of levels and gaps that are new.
 
-    Hypotheses read *inputs*: the features, and then each source learner's prediction.
+    Hypotheses read *inputs*: the features, and then each source learner's prediction. The
+    user's own model comes last among those, followed by its prediction after any map of sensors.
     """
 
     source: Source
@@ -38,24 +41,23 @@ class Target:
     features: Floats  # of rows that stand for all
     report: ShiftReport
     assume: str
+    rows: Rows  # behind `features`
+    own: OwnPredictions | None
 
     @classmethod
     def of(
-        cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str
-    ) -> Target:
+        cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str,
+        own: OwnPredictions | None = None,
+    ) -> Target:  # fmt: skip
         rows = rows[systematic_sample(len(rows), _MOST_ROWS[0])]
-        X = rows.X[np.sort(distinct_rows(rows.X, rows.weights)[0])]
-        new = Encoder.fit(schema, X, source.encoder)
+        rows = rows[np.sort(distinct_rows(rows.X, rows.weights)[0])]
+        new = Encoder.fit(schema, rows.X, source.encoder)
         encoder = Stack((source.encoder, new)) if len(new.origins) else source.encoder
         origins = np.r_[source.encoder.origins, new.origins]
         return cls(
-            source=source,
-            encoder=encoder,
-            origins=origins,
-            features=encoder(X),
-            report=report,
-            assume=assume,
-        )
+            source=source, encoder=encoder, origins=origins, features=encoder(rows.X),
+            report=report, assume=assume, rows=rows, own=own,
+        )  # fmt: skip
 
     @property
     def width(self) -> int:
@@ -67,12 +69,36 @@ class Target:
         return Columns(0, self.source.features.shape[1])
 
     @cached_property
+    def shares(self) -> Floats:
+        """Of the learners in the source's prediction."""
+        shares = self.source.ensemble.shares
+        return shares if self.own is None else np.r_[0 * shares, [1, 0] if self.sensors else 1]
+
+    @property
+    def given(self) -> int:
+        """The number of inputs that come from the user's model."""
+        return (len(self.shares) - len(self.source.ensemble.shares)) * self.source.sample.Y.shape[1]
+
+    @cached_property
     def to_inputs(self) -> Function:
-        return Stack((Chain(()), chain(self.shared, self.source.ensemble.each)))
+        """From the features, followed by what is given."""
+        learners, d = chain(self.shared, self.source.ensemble.each), self.width
+        return Stack((Columns(0, d), learners, Columns(d, d + self.given)))
+
+    def inputs_of(self, rows: Rows) -> Floats:
+        given = self.own(rows, self.sensors_in_table) if self.own else rows.X[:, :0]
+        return self.to_inputs(np.hstack([self.encoder(rows.X), given]))
 
     @cached_property
     def inputs(self) -> Floats:
-        return self.to_inputs(self.features[systematic_sample(len(self.features), _MOST_ROWS[1])])
+        return self.inputs_of(self.rows[systematic_sample(len(self.rows), _MOST_ROWS[1])])
+
+    @property
+    def sensors_in_table(self) -> Mapped | None:
+        """That map as one of the table's columns, for the user's model."""
+        if self.own is None or self.sensors is None:
+            return None
+        return self.sensors.replace(columns=self.origins[self.sensors.columns])
 
     def blend(self, shares: Floats) -> Function:
         """From inputs to this weighted mean of the source's learners."""
@@ -102,7 +128,7 @@ class Target:
     def class_shares(self) -> Floats:
         """Those of greatest likelihood, by EM (Saerens et al. 2002), with one row of prior."""
         shares = before = self.source.class_shares
-        chances = self.blend(self.source.ensemble.shares)(self.inputs)
+        chances = self.blend(self.shares)(self.inputs) + 1e-12
         for _ in range(_EM_STEPS):
             ratios = shares / before
             shares = (ratios * (chances.T @ (1 / (chances @ ratios))) + before) / (len(chances) + 1)
@@ -111,5 +137,6 @@ class Target:
     @cached_property
     def evidence(self) -> dict[str, float]:
         shares = self.class_shares if self.source.classes else None
-        features, predictions = self.shared(self.features), self.inputs[:, self.width :]
+        features = self.shared(self.features)
+        predictions = self.inputs[:, self.width : self.inputs.shape[1] - self.given]
         return read_evidence(self.source, features, predictions, self.report, self.sensors, shares)

@@ -13,8 +13,8 @@ from .._io.records import Record, expect
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs, Name
 from .averaging import Average, Corrected
-from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, TARGET_ONLY
-from .model import Function
+from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, SENSORS, TARGET_ONLY
+from .model import Function, Stack, chain
 from .source import Source
 
 ADAPTED, SOURCE_ONLY = "adapted", "source only"
@@ -89,27 +89,36 @@ class Validation(Record, tag="validation"):
         order = np.argsort(-self.column_weights, kind="stable")
         return {self.columns[j]: float(self.column_weights[j]) for j in order}
 
+    @property
+    def headline(self) -> str:
+        return _HEADLINES.get(self.verdict, self.verdict)
+
+    @property
+    def warnings(self) -> list[str]:
+        lines = [] if self.typical else [_ATYPICAL]
+        return [*lines, _PARTIAL.format(self.reach)] if self.reach > _NOTABLE_REACH else lines
+
     def to_dict(self) -> dict[str, Any]:
         """Every attribute, as values that JSON can hold."""
         names = "verdict metric errors standard_errors n_labelled held_out reach typical assumed"
         names += " hypotheses sources features"
         return {name: getattr(self, name) for name in names.split()}
 
+    def after_standards(self) -> Validation:
+        """Standards map the inputs under every hypothesis that draws on the source."""
+        alone = self.hypotheses[TARGET_ONLY]
+        weights = dict.fromkeys(KINDS, 0.0) | {SENSORS: 1 - alone, TARGET_ONLY: alone}
+        return self.replace(hypotheses=weights, assumed=max(weights, key=weights.__getitem__))
+
     def __repr__(self) -> str:
-        lines = [_HEADLINES.get(self.verdict, self.verdict)]
+        lines = [self.headline]
         if self.errors:
             lines.append(f"Held-out {self.metric} on {self.n_labelled} rows, by {self.held_out}:")
             lines += [
                 f"  {name:<12} {error:.4g} +/- {self.standard_errors[name]:.2g}"
                 for name, error in self.errors.items()
             ]
-        if not self.typical:
-            lines.append("The labelled rows are not typical of the target; label some at random.")
-        if self.reach > _NOTABLE_REACH:
-            lines.append(
-                f"The labels show only part of the target; expect about {self.reach:.1f} times "
-                "these errors on the whole."
-            )
+        lines += self.warnings
         if self.hypotheses and self.verdict != "no target":
             lines.append(f"Assumed: {self.assumed}")
             lines.append(f"Hypotheses: {_shares(self.hypotheses)}")
@@ -118,6 +127,10 @@ class Validation(Record, tag="validation"):
         return "\n".join([*lines, f"Features: {_shares(self.features, 6)}"])
 
 
+_ATYPICAL = "The labelled rows are not typical of the target; label some at random."
+_PARTIAL = (
+    "The labels show only part of the target; expect about {:.1f} times these errors on the whole."
+)
 _HEADLINES = {
     "helped": "Adapting helped.",
     "hurt": "Adapting hurt.",
@@ -132,13 +145,12 @@ def _shares(weights: Mapping[Any, float], most: int = 12) -> str:
     return ", ".join(f"{name} {weight:.0%}" for name, weight in list(weights.items())[:most])
 
 
-def validate_source(source: Source, function: Function, names: tuple[Name, ...]) -> Validation:
-    """Of a plain fit, whose `function` reads the source's features."""
-    sample = source.sample
+def validate_source(source: Source, names: tuple[Name, ...]) -> Validation:
+    sample, function = source.sample, source.ensemble.blend
     folds = None if sample.groups is None else source.ensemble.scales[0].task.folds
     return Validation(
         **_comparison(
-            {SOURCE_ONLY: source.ensemble.blended}, sample.Y, sample.weights, folds, source.classes
+            {SOURCE_ONLY: source.held_out}, sample.Y, sample.weights, folds, source.classes
         ),
         held_out="rows" if folds is None else "groups",
         assumed=NO_CHANGE,
@@ -155,6 +167,11 @@ def validate_target(
 ) -> Validation:
     target, source = prior.target, prior.target.source
     average, kinds = corrected.average if corrected else prior, (corrected or prior).kinds
+    if target.given:  # our learners stand in for the user's model, which takes only whole tables
+        maps = [None, target.sensors] if target.sensors else [None]
+        function = chain(
+            Stack((chain(), *(target.through(source.ensemble, m) for m in maps))), function
+        )
     by_domain = np.zeros(len(source.domains))
     for hypothesis, weight in zip(average.hypotheses, average.weights, strict=True):
         if hypothesis.domain is not None:
@@ -187,7 +204,7 @@ def _rivals(corrected: Corrected) -> dict[str, Floats]:
     """Held-out predictions of the labelled rows by the plain alternatives."""
     labelled, target = corrected.labelled, corrected.average.target
     named = dict(zip((h.name for h in labelled.hypotheses), labelled.predictions, strict=True))
-    source = target.blend(target.source.ensemble.shares)(labelled.inputs)
+    source = target.blend(target.shares)(labelled.inputs)
     # Too few labels to refit on would only move the source's mean, by their share of the rows.
     errors, rows = labelled.sample.Y - source, len(target.source.sample) + len(source) - 1
     pooled = named.get("pooled", source + (errors.sum(0) - errors) / rows)

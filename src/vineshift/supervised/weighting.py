@@ -6,7 +6,7 @@ the correction plus noise. Every held-out error redoes the weights without its o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,11 +61,16 @@ class Posterior(NamedTuple):
     errors: Floats  # held out, n x k
 
 
+def term_variances(names: Iterable[str], signal: float, priors: Priors) -> Floats:
+    """Settings x terms."""
+    logs = np.column_stack([priors.log_variances[name] for name in names])
+    logs += np.log(np.clip(signal, *SIGNAL_RANGE)) * priors.signal_powers[:, None]
+    return np.minimum(np.exp(logs), LARGEST_VARIANCE)
+
+
 def weigh(problem: Problem, priors: Priors) -> Posterior:
     (count, n, k), grams = problem.residuals.shape, problem.grams
-    signal = np.log(np.clip(problem.signal, *SIGNAL_RANGE)) * priors.signal_powers[:, None]
-    variances = np.exp(np.column_stack([priors.log_variances[name] for name in grams]) + signal)
-    variances = np.minimum(variances, LARGEST_VARIANCE)
+    variances = term_variances(grams, problem.signal, priors)
     growth = 1 + priors.modulation * (problem.noise_sizes - 1)
     covariances = np.tensordot(variances, np.array(list(grams.values())), 1)
     covariances *= np.outer(growth, growth)
