@@ -13,7 +13,7 @@ pd = pytest.importorskip("pandas")
 pytest.importorskip("pyarrow")
 
 import vineshift as vs  # noqa: E402
-from vineshift.cli import commands, main  # noqa: E402
+from vineshift.cli import fitting, main  # noqa: E402
 
 INPUTS = ["a", "b", "wind"]
 
@@ -115,13 +115,13 @@ def test_regressor(run):
 
 
 def test_held_out_labels_are_hidden_from_the_fit(run, monkeypatch):
-    seen, fitted = [], commands._fitted
+    seen, fitted = [], fitting._fitted
 
     def spy(kind, source, target, options):
         seen.append(target)
         return fitted(kind, source, target, options)
 
-    monkeypatch.setattr(commands, "_fitted", spy)
+    monkeypatch.setattr(fitting, "_fitted", spy)
     command = "fit source.csv target.csv -y y --drop id,grade --labels 20 --json"
     scores = json.loads(run(command).out)["held_out"]
     assert seen[0].y.count() == 20 and scores["rows"] == 180

@@ -6,8 +6,8 @@ from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .algebra import squared_norms
 
-_FEWEST_WAVELENGTHS = 25
-_SMOOTH = 0.1  # the variance of a step between neighbouring columns, over a column's own
+FEWEST_WAVELENGTHS = 25
+SMOOTH = 0.1  # the variance of a step between neighbouring columns, over a column's own
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
 _JUDGED_ROWS = 4096
 _BULK = np.array([0.02, 0.5, 0.98])
@@ -40,7 +40,7 @@ def winsorised_moments(X: Floats) -> tuple[Floats, Floats]:
 
 def is_spectrum(rows: Floats) -> bool:
     """Whether there are many columns, on one scale, and most follow the one before them."""
-    if rows.shape[1] < _FEWEST_WAVELENGTHS or len(rows) < 2:
+    if rows.shape[1] < FEWEST_WAVELENGTHS or len(rows) < 2:
         return False
     steps = np.diff(rows, axis=1).var(0)
-    return bool(np.mean(steps < _SMOOTH * rows.var(0)[1:]) > 1 / 2)
+    return bool(np.mean(steps < SMOOTH * rows.var(0)[1:]) > 1 / 2)

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 
 from .._data.schema import Schema
 from .._data.tables import read_tables, with_codes_as_gaps
-from .._numerics.robust import is_spectrum
+from .._numerics.robust import FEWEST_WAVELENGTHS, SMOOTH
 from .._numerics.tau import kendall_tau
 from .._runtime.checks import check_count
 from .._runtime.types import Floats
@@ -183,7 +183,10 @@ def spectra(report: ShiftReport, *, figure: Figure | None = None) -> Figure:
 
 
 def shows_spectra(report: ShiftReport) -> bool:
-    return is_spectrum(report.quartiles[_wavelengths(report)].reshape(-1, 6).T)
+    """Whether there are many columns, and their medians trace a smooth curve in both domains."""
+    medians = report.quartiles[_wavelengths(report), :, 1]
+    many = len(medians) >= max(FEWEST_WAVELENGTHS, 3 / 4 * len(report.columns))
+    return many and bool((np.diff(medians, axis=0).var(0) < SMOOTH * medians.var(0)).all())
 
 
 def overview(report: ShiftReport, *, figure: Figure) -> Figure:
