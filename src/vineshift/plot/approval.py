@@ -27,7 +27,7 @@ from .shifts import overview
 _MOST_DRAWN = 400
 _BINS = 8
 _MEANINGS = {
-    "no change": "The inputs look as they did in the source.",
+    "no change": "No input was shown to have changed.",
     "population": "Other cases are sampled, and the same inputs mean the same as before.",
     "sensors": "Sensors read differently, so the inputs are mapped back onto the source's.",
     "target only": "The source is of no use, so only the target's labels count.",

@@ -126,12 +126,14 @@ class Target:
 
     @cached_property
     def class_shares(self) -> Floats:
-        """Those of greatest likelihood, by EM (Saerens et al. 2002), with one row of prior."""
+        """Those of greatest likelihood, by EM (Saerens et al. 2002), with a row of prior a class."""
         shares = before = self.source.class_shares
         chances = self.blend(self.shares)(self.inputs) + 1e-12
+        prior = len(before) / np.clip(self.report.effective_rows[1], 1, len(chances))
         for _ in range(_EM_STEPS):
             ratios = shares / before
-            shares = (ratios * (chances.T @ (1 / (chances @ ratios))) + before) / (len(chances) + 1)
+            shares = ratios * (chances.T @ (1 / (chances @ ratios))) / len(chances)
+            shares = (shares + prior * before) / (1 + prior)
         return shares
 
     @cached_property
