@@ -242,3 +242,46 @@ def test_boosting_libraries(rng, package, name, options, tmp_path):
             model = ours(estimator=estimator).fit(X, labels, np.repeat([0, -1], [300, 100]))
             vs.save(model, tmp_path / "model")
             assert vs.load(tmp_path / "model", estimator=model.estimator_).score(X, labels) > 0.85
+
+
+def test_a_model_that_reads_by_position_gets_its_columns_in_order(rng):
+    class ByPosition(LinearRegression):
+        def predict(self, X):
+            return np.asarray(X) @ self.coef_
+
+    X, y = draw(rng, 100)
+    X = pd.DataFrame(X, columns=list("pqrs"))
+    model = vs.VineRegressor(estimator=ByPosition()).fit(X, y)
+    np.testing.assert_allclose(model.predict(X[list("srqp")]), model.predict(X))
+
+
+def test_a_class_that_only_the_target_has_and_minus_one_for_no_label(rng):
+    X = rng.normal(size=(300, 2))
+    y = np.digitize(X[:, 0], [0, 1])
+    own = LogisticRegression().fit(X[y < 2], y[y < 2])
+    wrapped, labels = (
+        vs.VineClassifier(estimator=FrozenEstimator(own)),
+        np.where(np.arange(300) < 60, y, -1),
+    )
+    for model in (
+        wrapped.adapt(X, labels),
+        wrapped.fit(X[y < 2], y[y < 2], X_target=X, y_target=labels),
+    ):
+        assert model.classes_.tolist() == [0, 1, 2]
+        assert model.score(X, y) > 0.9
+
+
+def test_a_column_of_numbers_means_the_same_in_every_batch(rng):
+    X = pd.DataFrame({"x": rng.normal(size=100)})
+    X["p"] = 1 / (1 + np.exp(-3 * X.x))
+    model = vs.VineClassifier(estimator="p").fit(X, np.where(X.x > 0, "yes", "no"))
+    assert model.predict(X[:1].assign(p=1.0)).tolist() == ["yes"]
+    with pytest.raises(ValueError, match="which y lacks"):
+        model.fit(X, np.where(X.x > 0, 2, 1))
+
+
+def test_a_large_offset_does_not_hide_another_model(rng, tmp_path):
+    X, y = draw(rng, 100)
+    vs.save(vs.VineRegressor(estimator=LinearRegression()).fit(X, 1e6 + y), tmp_path / "model")
+    with pytest.raises(ValueError, match="not the model"):
+        vs.load(tmp_path / "model", estimator=LinearRegression().fit(X, 1e6 - y))

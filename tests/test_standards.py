@@ -101,3 +101,14 @@ def test_bad_standards_are_named_and_change_nothing(rng, estimator, standards, m
     with pytest.raises(ValueError, match=message):
         model.fit(X, y > 0, standards=standards(X))
     assert model._model is before
+
+
+def test_they_pair_by_index_and_adapt_asks_for_them_again(rng):
+    X, y = draw(rng, 200)
+    old = pd.DataFrame(X, rng.permutation(200) + 10)
+    new = 2 * old + 30
+    model = vs.VineRegressor().fit(old, y, standards=(old[:5], new[:5].sort_index()))
+    assert model.score(new, y) > 0.9
+    with pytest.raises(ValueError, match="pass them again"):
+        model.adapt(new)
+    assert model.adapt(old, standards=()).score(old, y) > 0.9

@@ -90,6 +90,7 @@ def read_domains(
     classes: bool = False,
     more_classes: Sequence[Any] = (),
     several: bool = False,
+    as_target: bool = False,
     keep_codes: bool = False,
     names: tuple[str, str] = ("X", "y"),
 ) -> Domains:
@@ -97,7 +98,8 @@ def read_domains(
 
     With `X_target`, `sample_weight` and `groups` cover the rows of X and then those of `X_target`;
     `sample_weight` may also cover X alone. `y` is numeric unless it holds `classes`, which include
-    any `more_classes`. It may be a table of `several` responses. Codes like
+    any `more_classes`. It may be a table of `several` responses. With `as_target`, a class of -1
+    is a missing label on every row. Codes like
     -999 become gaps unless `keep_codes`. `names` are what the caller calls `X` and `y`.
     """
     if y_target is not None and (X_target is None or y is None):
@@ -130,7 +132,8 @@ def read_domains(
 
     if y is not None and classes:
         more = {"classes_": list(more_classes)} if len(more_classes) else {}
-        found, response = read_classes(labels(y, y_target) | more, domain < 0)
+        on_target = np.r_[(domain < 0) | as_target, np.zeros(len(more_classes), bool)]
+        found, response = read_classes(labels(y, y_target) | more, on_target)
         response = response[:total]
     elif several:
         old = response_columns(y, names[1])

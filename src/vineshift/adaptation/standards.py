@@ -13,6 +13,7 @@ import numpy as np
 from scipy.fft import dct
 from scipy.special import stdtrit
 
+from .._data.index import in_row_order
 from .._data.schema import Schema
 from .._io.records import Record, expect, expect_finite
 from .._numerics.robust import is_spectrum
@@ -64,7 +65,8 @@ def read_standards(schema: Schema, standards: Any) -> tuple[Floats, Floats]:
     """Their rows as the source and as the target measured them."""
     if not isinstance(standards, tuple | list) or len(standards) != 2:
         raise ValueError("standards must be two tables: (X_on_source, X_on_target)")
-    old, new = (schema.encode(table, f"standards[{k}]") for k, table in enumerate(standards))
+    tables = standards[0], in_row_order(standards[1], "standards[1]", standards[0])
+    old, new = (schema.encode(table, f"standards[{k}]") for k, table in enumerate(tables))
     if len(old) != len(new):
         raise ValueError(
             f"standards must match row for row; they have {len(old)} rows on the source "

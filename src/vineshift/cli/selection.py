@@ -102,6 +102,8 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
     }
     responses = sheet.names(options.response, "--response")
     predictions = sheet.names(getattr(options, "predictions", []), "--predictions")
+    if both := [name for name in predictions if name in responses]:
+        raise ValueError(f"--predictions: {listing(both)} is the response")
     if len(responses) == 1:
         roles["response"] = responses[0]
     sheets, origins = _split(sheet, roles.get("domain"), options, account)
@@ -193,13 +195,13 @@ def select_for_model(
 def with_predictions(X: pd.DataFrame, reader: Reader, names: Sequence[str]) -> pd.DataFrame:
     """And the columns that hold the predictions of the user's own model."""
     for name in names:
-        found = reader.sheet.name(name, "--predictions")
+        found = reader.sheet.name(name, "the model's predictions")
         kind = TEXT if reader.kind(found) == TEXT else NUMBERS
         X = X.assign(**{name: reader.read(found, kind)})
         if (gaps := X[name].isna().to_numpy()).any():
             row = reader.sheet.rows[gaps.argmax()]
             raise ValueError(
-                f"--predictions: {name!r} is empty in row {row} of {reader.sheet.path}"
+                f"the prediction {name!r} is empty in row {row} of {reader.sheet.path}"
             )
     return X
 

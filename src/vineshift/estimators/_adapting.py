@@ -71,7 +71,7 @@ class Adapting:
 
     def with_standards(self, standards: Any) -> Adapting:
         """Without other target rows, the standards are the target."""
-        if standards is None:
+        if standards is None or (isinstance(standards, tuple) and not standards):
             return self
         if self.own is not None and self.own.columns:
             raise ValueError("standards need a model as estimator, not columns of predictions")
@@ -174,11 +174,13 @@ def imagined_source(
     """
     if not own.frozen or table is None:
         raise ValueError("without X, give X_target and a FrozenEstimator that is already fitted")
+    if classes and y is None and not own.classes:
+        raise ValueError("without source rows, y_target must show which classes there are")
     several = not classes and y is not None and has_several(y)
     rows = read_domains(
         own.inputs(table, "X_target"), np.full(len(table), np.nan) if y is None else y,
         sample_weight=sample_weight, groups=groups, classes=classes, more_classes=own.classes,
-        several=several, names=("X_target", "y_target"),
+        several=several, as_target=True, names=("X_target", "y_target"),
     )  # fmt: skip
     target, rng = rows.source, np.random.default_rng(settings.seed)
     predicted = own.predict(frames.take_rows(table, target.places), rows.width, rows.classes)

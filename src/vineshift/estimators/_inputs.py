@@ -33,6 +33,10 @@ class Inputs:
     def predictions(self, table: Any, sensors: Mapped | None = None) -> Floats:
         """The own model's, of rows as the source would have read them."""
         assert self.own is not None
+        # A model may read by position, though columns are matched by name.
+        order = self.schema.fitted_order(table) if self.own.models else None
+        if order is not None and order != sorted(order):
+            table = frames.with_columns(table, {}, order)
         if (self.transfer or sensors) and self.own.models:
             before = self.schema.encode(table)
             after = self.transfer(before) if self.transfer else before

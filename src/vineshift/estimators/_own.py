@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +26,7 @@ from .._runtime.types import Floats
 from ..supervised.sample import FOLDS
 
 _PROBES = 32
-_ROUNDING = 1e-5  # by which the same model's answers may differ, over their size
+_ROUNDING = 1e-5  # by which the same model's answers may differ, over their range
 
 
 class Fingerprint(Record, tag="fingerprint"):
@@ -115,7 +116,8 @@ class OwnModel:
     def check_same(self, known: Fingerprint, schema: Schema, classes: Classes | None) -> None:
         assert known.answers is not None
         answers = self.predict(_table_of(schema, known.rows), known.answers.shape[1], classes)
-        if np.abs(answers - known.answers).max() > _ROUNDING * np.abs(known.answers).max():
+        slack = _ROUNDING * np.ptp(known.answers, axis=0) + 2.0**-22 * np.abs(known.answers)
+        if (np.abs(answers - known.answers) > slack).any():
             raise ValueError("estimator is not the model that was adapted: its answers differ")
 
     def _cross_fitted(self, table: Any, domains: Domains) -> tuple[Any, Floats]:
@@ -149,7 +151,7 @@ class OwnModel:
             values = np.column_stack(numbers)
             if classes is None or len(cells) > 1:
                 return values
-            if len(classes.levels) == 2 and not np.isin(values, classes.levels).all():
+            if classes.levels == (0, 1) or [type(level) for level in classes.levels] == [str, str]:
                 return np.hstack([1 - values, values])
             return _by_class(values[:, 0].tolist(), classes)
         if classes is None or len(cells) > 1 or not isinstance(cells[0], Labels):
@@ -167,6 +169,9 @@ def _fit(estimator: Any, table: Any, rows: Rows, classes: Classes | None) -> Any
         options["sample_weight"] = rows.weights
     try:
         model = clone(estimator)
+    except RuntimeError:  # CatBoost copies its cat_features, which `clone` takes for a change
+        model = deepcopy(estimator)
+    try:
         model.fit(frames.take_rows(table, rows.places), y, **options)
     except Exception as error:
         raise ValueError(f"estimator failed to fit: {type(error).__name__}: {error}") from error

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.frozen import FrozenEstimator
 
 from .._data import frames
@@ -92,6 +92,11 @@ class SupervisedEstimator(VineEstimator):
         if self._needs_no_source():
             options = {"sample_weight": sample_weight, "groups": groups, "standards": standards}
             return copy(self)._fit(None, None, None, X_target, y_target, **options)
+        if standards is None and self._inputs.transfer is not None:
+            raise ValueError(
+                "this model was fitted with standards, and adapt starts afresh: "
+                "pass them again, or standards=() for a target that needs none"
+            )
         job = self._job(X_target, y_target, sample_weight, groups, standards)
         return copy(self)._finish(job, self._source, self._learned)
 
@@ -189,7 +194,7 @@ class SupervisedEstimator(VineEstimator):
         if own is not None:
             X, X_target = own.inputs(X), own.inputs(X_target, "X_target")
         domains = read_domains(
-            X, one_column(y), domain, X_target=X_target, y_target=one_column(y_target),
+            X, one_column(y), domain, X_target=X_target, y_target=y_target if has_several(y) else one_column(y_target),
             classes=self._has_classes, more_classes=own.classes if own else (),
             several=has_several(y), **arguments,
         )  # fmt: skip
@@ -207,7 +212,11 @@ class SupervisedEstimator(VineEstimator):
     def _needs_no_source(self) -> bool:
         if self._model is None:
             own = OwnModel.of(self.estimator)
-            return own is not None and own.frozen
+            if own is not None and not own.frozen:
+                raise NotFittedError(
+                    "call fit first, or wrap a fitted estimator in FrozenEstimator"
+                )
+            return own is not None
         return self._model.setup is not None and not self._model.setup.has_source
 
     def _job(self, X: Any, y: Any, weights: Any, groups: Any, standards: Any) -> Adapting:
@@ -224,7 +233,7 @@ class SupervisedEstimator(VineEstimator):
         if X is not None:
             X = as_table(X, "X_target") if own else X
             table = own.inputs(X, "X_target") if own else X
-            domains = read_target(known, table, one_column(y), weights, groups)
+            domains = read_target(known, table, y if further else one_column(y), weights, groups)
         if self.method != "auto":
             if standards is not None:
                 self._need_auto("standards")

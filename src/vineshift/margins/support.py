@@ -64,7 +64,7 @@ def find_supports(
     supports = {}
     for j in {*np.flatnonzero(unusual).tolist(), *declared, *limits}:
         if declared.get(j) == "integer" and not whole[j]:
-            raise ValueError(f"kinds calls column {schema.names[j]!r} integer, but it is not whole")
+            raise ValueError(f"column {schema.names[j]!r} has the kind integer, but is not whole")
         kind = declared.get(j, None if detect else "continuous")
         bound = limits.get(j, (-np.inf, np.inf))
         supports[j] = _support(ordered[j, : present[j]], bool(whole[j]), kind, bound)

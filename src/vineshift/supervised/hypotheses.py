@@ -1,8 +1,7 @@
 """How the source's model may carry over to the target, before any correction.
 
 A hypothesis says which factors of p(x, y) changed, and gives the predictor that would then be
-right. To add one, write a function like those below, list it in `CARRIED` or `REFITTED`, and run
-`python -m bench.priors`.
+right. docs/architecture.md has the steps for adding one.
 """
 
 from __future__ import annotations

@@ -72,7 +72,7 @@ class Source:
 
     @cached_property
     def class_shares(self) -> Floats:
-        return np.average(self.held_out, axis=0, weights=self.sample.weights)
+        return np.maximum(np.average(self.held_out, axis=0, weights=self.sample.weights), 1e-6)
 
     @cached_property
     def level(self) -> tuple[Log, float]:

@@ -126,7 +126,7 @@ class Target:
 
     @cached_property
     def class_shares(self) -> Floats:
-        """Those of greatest likelihood, by EM (Saerens et al. 2002), with a row of prior a class."""
+        """By EM (Saerens et al. 2002), with one independent row of prior for each class."""
         shares = before = self.source.class_shares
         chances = self.blend(self.shares)(self.inputs) + 1e-12
         prior = len(before) / np.clip(self.report.effective_rows[1], 1, len(chances))
