@@ -89,6 +89,7 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "Gaussian process": _set("learners.ensemble.fit_process", _no_process),
     "trees": _set("learners.ensemble.fit_boosting", _mean),
     "trees start from the line": _set("learners.ensemble._LINEAR_ENOUGH", 0),
+    "weighted line": _set("learners.ensemble._NOISE_POWER", 0),
     "discriminant": _set("learners.linear._ROWS_PER_PARAMETER", np.inf),
     "logarithms": _set("preprocessing._LEAST_GAIN", np.inf),
     "means by level": _set("preprocessing._ENCODED_LEVELS", 10**6),

@@ -120,6 +120,13 @@ def power_law(rng):
     return plain(np.exp(1.5 * Z), truth * np.exp(0.1 * rng.normal(size=800)), truth, 150)
 
 
+@case("weighted line", runs=2)
+def noise_that_grows_with_the_level(rng):
+    X = np.exp(1.5 * rows(rng, 900, 1)) * (1 + 0.3 * rows(rng, 900, 30))
+    truth = X.mean(1) - X[:, 0] / 2 + 0.3 * X[:, 1]
+    return plain(X, truth * noisy(rng, np.ones(900), 0.1), truth, 300)
+
+
 @case("means by level")
 def many_levels(rng):
     codes = rng.integers(120, size=2000)

@@ -194,7 +194,8 @@ class SupervisedEstimator(VineEstimator):
         if own is not None:
             X, X_target = own.inputs(X), own.inputs(X_target, "X_target")
         domains = read_domains(
-            X, one_column(y), domain, X_target=X_target, y_target=y_target if has_several(y) else one_column(y_target),
+            X, one_column(y), domain, X_target=X_target,
+            y_target=y_target if has_several(y) else one_column(y_target),
             classes=self._has_classes, more_classes=own.classes if own else (),
             several=has_several(y), **arguments,
         )  # fmt: skip

@@ -18,6 +18,7 @@ from .linear import fit_linear
 from .process import Basis, fit_process
 from .task import Fit, Task
 
+_NOISE_POWER = 2  # of a skewed response's level, to give its noise's variance
 _STACKING_PENALTY = 0.05
 _LINEAR_ENOUGH = 1.05  # the line's error over the process's, below which trees start from the line
 
@@ -115,6 +116,11 @@ def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     members.append(Member("trees", last, fit_boosting(task, importance, start)))
     if (response := scales[-1].response) is not None and len(response.logged):
         members.append(Member("trees", 0, fit_boosting(scales[0].task, importance)))
+        # A skewed response's noise tends to grow with it, so that a few rows would set the line.
+        logs = line.held_out[:, 0].clip(task.Y.min(), task.Y.max()) * response.log_spread[0]
+        weights = scales[0].task.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
+        weighted = replace(scales[0].task, weights=weights / weights.mean())
+        members[0] = Member("linear", 0, fit_linear(weighted))
     return sorted(members, key=lambda member: member.scale), basis
 
 
