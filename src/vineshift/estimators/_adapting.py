@@ -21,11 +21,12 @@ from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ..supervised.averaging import Average, Corrected
 from ..supervised.fit import Learned, Settings, adapted_predictor, plain_predictor, weigh_target
-from ..supervised.hypotheses import FEWEST_LABELS
+from ..supervised.hypotheses import FEWEST_LABELS, KINDS, SENSORS, TARGET_ONLY
 from ..supervised.model import Mapped
 from ..supervised.predictive import Conditional, Predictor
 from ..supervised.source import Source
 from ..supervised.support import ResponseSupport
+from ..supervised.validation import Validation
 from ._inputs import Inputs, as_table
 from ._own import Fingerprint, OwnModel
 
@@ -127,7 +128,7 @@ class Adapting:
             added = _log_growth(learned.source, *self.readings) if self.readings else 0.0
             model = adapted_predictor(domains, self.settings, learned, prior, corrected, added)
             if self.transfer is not None:
-                model = model.replace(validation=model.validation.after_standards())
+                model = model.replace(validation=_after_standards(model.validation))
             models.append(model.replace(shift=report if self.has_source and not models else None))
             checked.append(_checked(model, corrected) if corrected else None)
         return models, checked
@@ -147,6 +148,13 @@ class Adapting:
         return shift_report(
             domains.inputs_alone() if domains.further else domains, self.settings.alpha
         )
+
+
+def _after_standards(found: Validation) -> Validation:
+    """Standards map the inputs under every hypothesis that draws on the source."""
+    alone = found.hypotheses[TARGET_ONLY]
+    weights = dict.fromkeys(KINDS, 0.0) | {SENSORS: 1 - alone, TARGET_ONLY: alone}
+    return found.replace(hypotheses=weights, assumed=max(weights, key=weights.__getitem__))
 
 
 def _log_growth(source: Source, old: Floats, moved: Floats) -> float:

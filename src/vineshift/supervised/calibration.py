@@ -1,7 +1,5 @@
 """Fitting the distribution of a response's errors: to the source's, and then to the target's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -100,7 +98,7 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     Z, folds = last.task.Z[rows], last.task.folds[rows]
     task = replace(last.task, Z=Z, Y=excess, weights=weights, folds=folds)
     kernel, centres = ensemble.basis.kernel, ensemble.basis.centres
-    rough = fit_boosting(task, kernel.inverse_lengths, depth=3, least_leaf=20)
+    rough = fit_boosting(task, kernel.inverse_lengths, depth=3, leaf=20)
     log = Log(_SMOOTHEST - 1, _SMOOTHEST)
     # A basis point lies beside the rows that it was made from, so those look to the next one.
     probes = Z[systematic_sample(len(y), _BORROWED_ROWS[1])]

@@ -4,8 +4,6 @@ A set has every class whose probability reaches a threshold. Thresholds are quan
 probability that the model gives to the true class.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._runtime.types import Flags, Floats
@@ -21,11 +19,7 @@ def impurity(chances: Floats) -> float:
 
 
 def thresholds(
-    held_out: Floats,
-    Y: Floats,
-    weights: Floats,
-    unlabelled: Floats | None = None,
-    log_error: float = 0.0,
+    held_out: Floats, Y: Floats, weights: Floats, unlabelled: Floats, log_error: float = 0
 ) -> Floats:
     """From held-out probabilities of labelled rows, and those of a target's `unlabelled` rows.
 
@@ -33,7 +27,7 @@ def thresholds(
     """
     # One more row, which every set misses, is conformal prediction's finite-sample correction.
     values, masses = [np.zeros(1), held_out[Y > 0]], [np.ones(1), (Y * weights[:, None])[Y > 0]]
-    if unlabelled is not None:
+    if len(unlabelled):
         own, k = impurity(unlabelled), unlabelled.shape[1]
         excess = (own + LEAST_IMPURITY) * np.expm1(log_error)
         random = np.clip(excess / max(1 - 1 / k - own, LEAST_IMPURITY), 0, 1)

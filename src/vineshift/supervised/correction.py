@@ -4,8 +4,6 @@ An offset and a gain change the response's margin. The other terms change its co
 inputs. They read the target's inputs, and then the *anchor*: the prediction without labels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

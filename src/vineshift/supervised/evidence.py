@@ -1,7 +1,5 @@
 """What the target's inputs alone say about a shift, and the map that would undo one of sensors."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._numerics.algebra import distances, squared_norms

@@ -1,7 +1,5 @@
 """The pipeline from rows to a predictor, for a number or for classes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,7 +93,7 @@ def plain_predictor(domains: Domains, learned: Learned) -> Predictor:
     return Predictor(
         encoder=encoder, function=function, noise=noise, given=given, shift=None,
         validation=validate_source(source, domains.schema.names),
-        thresholds=None if noise else thresholds(chances, truth, sample.weights),
+        thresholds=None if noise else thresholds(chances, truth, sample.weights, truth[:0]),
     )  # fmt: skip
 
 

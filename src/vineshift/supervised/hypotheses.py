@@ -4,9 +4,7 @@ A hypothesis says which factors of p(x, y) changed, and gives the predictor that
 right. docs/architecture.md has the steps for adding one.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -143,14 +141,5 @@ def target_alone(target: Target, labelled: Sample, sensors: Mapped | None) -> It
 
 # Those that need no labels, and those that do. The second get the labelled rows, with the
 # target's inputs as their X, and the inputs' map if it is likely.
-CARRIED: tuple[Callable[[Target], Iterator[Hypothesis]], ...] = (
-    same_relation,
-    drifted_sensors,
-    new_class_shares,
-)
-REFITTED: tuple[Callable[[Target, Sample, Mapped | None], Iterator[Hypothesis]], ...] = (
-    built_in,
-    one_source,
-    pooled,
-    target_alone,
-)
+CARRIED = same_relation, drifted_sensors, new_class_shares
+REFITTED = built_in, one_source, pooled, target_alone

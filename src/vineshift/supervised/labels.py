@@ -1,7 +1,5 @@
 """What is checked of the target's labels before they are believed."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._numerics.robust import NORMAL_MAD

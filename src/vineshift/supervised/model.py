@@ -3,8 +3,6 @@
 This is all that a saved predictor holds, with every constant, and nothing of how it was fitted.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

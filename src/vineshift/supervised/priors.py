@@ -1,7 +1,5 @@
 """The numbers that weigh hypotheses and corrections. `python -m bench.priors` fits them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from functools import cache

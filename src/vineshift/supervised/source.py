@@ -1,7 +1,5 @@
 """Everything that is learned from the source alone, once, for any number of targets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

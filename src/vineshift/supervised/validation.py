@@ -1,7 +1,5 @@
 """The answer to "did adapting help?"."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import sqrt
 from typing import Any
@@ -13,7 +11,7 @@ from .._io.records import Record, expect
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs, Name
 from .averaging import Average, Corrected
-from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, SENSORS, TARGET_ONLY
+from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, TARGET_ONLY
 from .model import Function, Stack, chain
 from .source import Source
 
@@ -103,12 +101,6 @@ class Validation(Record, tag="validation"):
         names = "verdict metric errors standard_errors n_labelled held_out reach typical assumed"
         names += " hypotheses sources features"
         return {name: getattr(self, name) for name in names.split()}
-
-    def after_standards(self) -> Validation:
-        """Standards map the inputs under every hypothesis that draws on the source."""
-        alone = self.hypotheses[TARGET_ONLY]
-        weights = dict.fromkeys(KINDS, 0.0) | {SENSORS: 1 - alone, TARGET_ONLY: alone}
-        return self.replace(hypotheses=weights, assumed=max(weights, key=weights.__getitem__))
 
     def __repr__(self) -> str:
         lines = [self.headline]
@@ -221,13 +213,8 @@ def _comparison(
     """The verdict, and each model's error with its standard error. Folds are independent."""
     folds = np.arange(len(Y)) if folds is None else np.unique(folds, return_inverse=True)[1]
     count = int(folds.max(initial=0)) + 1
-    found: dict[str, Any] = {
-        "verdict": "unverified",
-        "errors": {},
-        "standard_errors": {},
-        "n_labelled": len(Y),
-    }
-    found["metric"] = "error rate" if classes else "RMSE"
+    found: dict[str, Any] = {"verdict": "unverified", "errors": {}, "standard_errors": {}}
+    found |= {"metric": "error rate" if classes else "RMSE", "n_labelled": len(Y)}
     if len(Y) < FEWEST_LABELS or count < 2:
         return found
     shares = weights / weights.sum()

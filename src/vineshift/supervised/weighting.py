@@ -4,8 +4,6 @@ Under a hypothesis and a setting, the labels' residuals are multivariate t, with
 the correction plus noise. Every held-out error redoes the weights without its own rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Boosted extremely randomised trees, with a held-out prediction for every training row."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -25,12 +23,7 @@ _LEAST_GAIN = 0.005  # of the held-out loss, from one check to the next
 
 
 def fit_boosting(
-    task: Task,
-    importance: Floats,
-    start: Fit | None = None,
-    *,
-    depth: int = 0,
-    least_leaf: float = 3,
+    task: Task, importance: Floats, start: Fit | None = None, *, depth: int = 0, leaf: float = 3
 ) -> Fit:
     """The mean of one boosted chain for each fold, which that chain never sees.
 
@@ -56,7 +49,7 @@ def fit_boosting(
     curvature = np.mean(targets.var(1)) if task.classes else 1.0
     options: dict[str, Any] = {
         "logistic": task.classes, "max_depth": depth, "groups_tried": groups, "rate": _RATE,
-        "min_weight": least_leaf * curvature**2, "ridge": _RIDGE * max(curvature, 1e-3),
+        "min_weight": leaf * curvature**2, "ridge": _RIDGE * max(curvature, 1e-3),
         "row_share": _ROW_SHARE,
     }  # fmt: skip
     parts: list[tuple[np.ndarray, ...]] = []

@@ -3,8 +3,6 @@
 The kernel is matern(a, b) + trend * a.b + 1 on columns times their inverse length scales.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

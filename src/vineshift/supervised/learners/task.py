@@ -1,7 +1,5 @@
 """What a learner is given, and what it gives back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 
