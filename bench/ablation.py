@@ -90,7 +90,7 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "trees": _set("learners.ensemble.fit_boosting", _mean),
     "trees start from the line": _set("learners.ensemble._LINEAR_ENOUGH", 0),
     "weighted line": _set("learners.ensemble._NOISE_POWER", 0),
-    "discriminant": _set("learners.linear._ROWS_PER_PARAMETER", np.inf),
+    "discriminant": _set("learners.linear._SPARE_ROWS", np.inf),
     "logarithms": _set("preprocessing._LEAST_GAIN", np.inf),
     "means by level": _set("preprocessing._ENCODED_LEVELS", 10**6),
     "indicators of gaps": _set("preprocessing._FEWEST_FLAGGED", (3, np.inf)),
@@ -160,7 +160,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         found = pool.map(partial(_losses, names=options.names), range(options.shifts))
-        table = pd.DataFrame([row for rows in found for row in rows])
-    logs = np.log(table.pivot(index=[2, 0], columns=1, values=3))
-    ratios = logs[options.names].sub(logs["nothing"], axis=0).groupby(level=0).mean()
+        rows = [row for some in found for row in some]
+    table = pd.DataFrame(rows, columns=["seed", "name", "loss", "value"])
+    logs = np.log(table.pivot(index=["loss", "seed"], columns="name", values="value"))
+    ratios = logs[options.names].sub(logs["nothing"], axis=0).groupby("loss").mean()
     print(np.exp(ratios.T).rename_axis(index=None, columns=None).round(3).to_string())

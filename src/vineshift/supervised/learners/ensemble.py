@@ -89,9 +89,9 @@ class Ensemble:
         return np.tensordot(self.shares, [member.fit.held_out for member in self.members], 1)
 
     def shares_among(self, learner: str) -> Floats:
+        """Equal ones: those of the stack say little about rows beyond the source's."""
         chosen = [member.learner == learner for member in self.members]
-        shares = np.where(chosen, self.shares + 1e-3, 0)
-        return shares / shares.sum()
+        return np.where(chosen, 1 / sum(chosen), 0)
 
     def _by_scale(self, shares: Floats, join: Callable[..., Function]) -> tuple[Function, ...]:
         parts = []

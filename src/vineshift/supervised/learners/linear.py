@@ -7,7 +7,7 @@ from ..model import Linear, chain
 from .links import best_link
 from .task import Fit, Task
 
-_ROWS_PER_PARAMETER = 5  # of the discriminant, whose own fit is not held out
+_SPARE_ROWS = 10  # in each class beyond the discriminant's parameters, which are not held out
 _SHRINKAGE = 1e-3  # of the scores' covariance within classes, toward its mean variance
 
 
@@ -16,7 +16,7 @@ def fit_linear(task: Task) -> Fit:
     if not task.classes:
         return Fit(Linear(line.slopes, line.intercept), line.held_out)
     scores, Y, weights = line.held_out, task.Y, task.weights
-    if len(Y) < _ROWS_PER_PARAMETER * Y.shape[1] ** 2:
+    if len(Y) < Y.shape[1] * (Y.shape[1] + _SPARE_ROWS):
         link = best_link(scores, Y, weights)
         return Fit(chain(Linear(line.slopes, line.intercept), link), link(scores))
     # Least squares alone would let classes on either side mask the one between them.
