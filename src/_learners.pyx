@@ -5,9 +5,9 @@
 They follow the rules of ``_kernels.pyx``, and share only its runtime and elementary functions.
 """
 
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport prange
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN, copysign, fabs, fabsf, log, sqrt, sqrtf
+from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
