@@ -22,7 +22,7 @@ from .supervised.priors import linear_in, priors_for
 from .supervised.weighting import term_variances
 
 _CANDIDATES = 700
-_MOST_CHOSEN = 350  # further rows are drawn at random, which does as well by then
+_MOST_CHOSEN = 350  # further rows are drawn at random
 _MOST_KNOWN = 320
 # Shares of the error that rows are chosen to explain; the rest is noise. They favour the smooth
 # terms, which spread rows over the target, more than the posterior would.

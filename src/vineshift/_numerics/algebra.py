@@ -84,11 +84,6 @@ def stacking_weights(errors: Floats, weights: Floats, penalty: float) -> Floats:
     return shares / shares.sum()
 
 
-def weighted_variance(values: Floats, weights: Floats) -> float:
-    centred = values - weights @ values / weights.sum()
-    return float(weights @ centred**2 / weights.sum())
-
-
 def softmax(logs: Floats, axis: int = 0) -> Floats:
     """Weights with these logarithms that add up to 1. None is subnormal, which would be slow."""
     weights = np.exp(np.maximum(logs - logs.max(axis, keepdims=True), -200))

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data import frames
 from .._data.domains import Domains, Rows, read_domains
-from .._data.labels import has_several, name_of
+from .._data.labels import has_several
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._numerics.robust import NORMAL_MAD
@@ -200,8 +200,7 @@ def imagined_source(
         imagined = np.column_stack([_noisy(*part, settings, guess, rng) for part in parts])
         imagined = imagined if several else imagined[:, 0]
     source = Rows(target.X, imagined, own=predicted)[systematic_sample(len(target), _IMAGINED_ROWS)]
-    name = rows.response_name if several else name_of(y)
-    return replace(rows, source=source, target=target, response_name=name)
+    return replace(rows, source=source, target=target)
 
 
 def _noisy(

@@ -87,8 +87,7 @@ class Labelled:
         self.prior, self.priors = prior, priors
         self.anchored = Stack((Chain(()), prior.function))
         sample = Sample.of(rows, source.sample.Y.shape[1] if source.classes else 0)
-        self.rows = rows[sample.rows]
-        self.inputs = self.anchored(inputs := target.inputs_of(self.rows))
+        self.inputs = self.anchored(inputs := target.inputs_of(rows[sample.rows]))
         self.used = systematic_sample(len(sample), _MOST_LABELS)
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]

@@ -58,10 +58,7 @@ def same_relation(target: Target) -> Iterator[Hypothesis]:
 def drifted_sensors(target: Target) -> Iterator[Hypothesis]:
     """The inputs' margins changed and every copula held: measurement shift."""
     if target.sensors is not None:
-        own, ours = (
-            np.roll(target.shares, 1),
-            target.through(target.source.ensemble, target.sensors),
-        )
+        own, ours = np.roll(target.shares, 1), target.learners(target.sensors)
         yield Hypothesis("sensors", SENSORS, target.blend(own) if target.own else ours)
 
 
@@ -79,9 +76,7 @@ def new_class_shares(target: Target) -> Iterator[Hypothesis]:
 def built_in(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
     """Our learners' fit of the source carries over better than the user's model does."""
     if target.own is not None:
-        ensemble = target.source.ensemble
-        function = target.through(ensemble, sensors) if sensors else target.blend(ensemble.shares)
-        yield Hypothesis("built in", _kind(target, sensors), function)
+        yield Hypothesis("built in", _kind(target, sensors), target.learners(sensors))
 
 
 def one_source(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator[Hypothesis]:
@@ -101,10 +96,8 @@ def pooled(target: Target, labelled: Sample, sensors: Mapped | None) -> Iterator
     parts = [chain(Columns(0, d), sensors), constant(np.ones(1))]
     old = np.pad(source.features[rows], ((0, 0), (0, d + 1 - source.features.shape[1])))
     if not source.classes:  # the source's prediction brings what its other rows knew
-        ensemble = source.ensemble
-        unmapped = target.blend(ensemble.shares)
-        parts.append(target.through(ensemble, sensors) if sensors else unmapped)
-        old = np.c_[old, ensemble.blended[rows]]
+        parts.append(target.learners(sensors))
+        old = np.c_[old, source.ensemble.blended[rows]]
     marked = Stack(tuple(parts))
     both = replace(source.sample[rows], X=old).joined(
         replace(labelled, X=marked(labelled.X)), _TARGET_WEIGHT

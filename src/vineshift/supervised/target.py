@@ -106,6 +106,11 @@ class Target:
         mean = Linear(np.kron(shares[:, None], np.eye(k)).astype(float), np.zeros(k))
         return chain(Columns(self.width, self.width + len(shares) * k), mean)
 
+    def learners(self, sensors: Mapped | None) -> Function:
+        """From inputs to our learners' blend. Without a map, the inputs already hold its parts."""
+        ensemble = self.source.ensemble
+        return self.through(ensemble, sensors) if sensors else self.blend(ensemble.shares)
+
     def through(self, ensemble: Ensemble, sensors: Mapped | None = None) -> Function:
         """From inputs to the prediction of learners that read the source's features."""
         return chain(self.shared, sensors, ensemble.blend)

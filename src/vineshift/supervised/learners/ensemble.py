@@ -105,8 +105,8 @@ class Ensemble:
 
 def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     """To add a learner, append a member with its `Fit` of a scale's task here."""
-    members = [Member("linear", k, fit_linear(scale.task)) for k, scale in enumerate(scales)]
-    last, task, line = len(scales) - 1, scales[-1].task, members[-1].fit
+    last, task, plain = len(scales) - 1, scales[-1].task, scales[0].task
+    members = [Member("linear", last, line := fit_linear(task))]
     process, basis = fit_process(task)
     importance = basis.kernel.inverse_lengths
     # Where a line explains nearly all, trees start from it, and so carry its trend past the data.
@@ -115,12 +115,13 @@ def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     members.append(Member("process", last, process))
     members.append(Member("trees", last, fit_boosting(task, importance, start)))
     if (response := scales[-1].response) is not None and len(response.logged):
-        members.append(Member("trees", 0, fit_boosting(scales[0].task, importance)))
+        members.append(Member("trees", 0, fit_boosting(plain, importance)))
         # A skewed response's noise tends to grow with it, so that a few rows would set the line.
         logs = line.held_out[:, 0].clip(task.Y.min(), task.Y.max()) * response.log_spread[0]
-        weights = scales[0].task.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
-        weighted = replace(scales[0].task, weights=weights / weights.mean())
-        members[0] = Member("linear", 0, fit_linear(weighted))
+        weights = plain.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
+        plain = replace(plain, weights=weights / weights.mean())
+    if last:
+        members.insert(0, Member("linear", 0, fit_linear(plain)))
     return sorted(members, key=lambda member: member.scale), basis
 
 
