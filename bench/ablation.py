@@ -85,12 +85,14 @@ def _unlinked(sample: Any, knots: Any, _: bool, whole: Any = calibration._fit_re
 
 
 OF_THE_SOURCE: dict[str, Removal] = {
-    "linear learner": _set("learners.ensemble.fit_linear", _mean),
+    "linear learner": _set("learners.ensemble.fit_lines", lambda task: [_mean(task)]),
     "Gaussian process": _set("learners.ensemble.fit_process", _no_process),
     "trees": _set("learners.ensemble.fit_boosting", _mean),
     "trees start from the line": _set("learners.ensemble._LINEAR_ENOUGH", 0),
     "weighted line": _set("learners.ensemble._NOISE_POWER", 0),
     "discriminant": _set("learners.linear._SPARE_ROWS", np.inf),
+    "logistic learner": _set("learners.linear._fit_logistic", _mean),
+    "ceiling of growth": _set("learners.ensemble._CHECKED", 1.0),
     "logarithms": _set("preprocessing._LEAST_GAIN", np.inf),
     "means by level": _set("preprocessing._ENCODED_LEVELS", 10**6),
     "indicators of gaps": _set("preprocessing._FEWEST_FLAGGED", (3, np.inf)),

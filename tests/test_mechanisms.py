@@ -106,7 +106,22 @@ def trend_beyond_the_rows(rng):
     return plain(X, noisy(rng, X[:, 0], 1), X[:, 0], 400)
 
 
-@case("discriminant", without=["Gaussian process", "trees"])
+@case("logistic learner", without=["Gaussian process", "trees"])
+def a_straight_boundary_through_clusters(rng):
+    X = rows(rng, 1600) + 4 * rng.normal(size=(5, 4))[rng.integers(5, size=1600)] * [1, 0, 1, 1]
+    X[:, 0] += 12 * (rng.random(1600) < 0.3) * np.sign(X[:, 0])
+    y = (X[:, 0] + 3 * X[:, 1] > np.median(X[:, 0])).astype(int)
+    return brier(vs.VineClassifier().fit(X[:600], y[:600]), X[600:], y[600:])
+
+
+@case("ceiling of growth", without=["Gaussian process", "trees"], share=0.95)
+def growth_that_levels_off(rng):
+    X = np.r_[rows(rng, 600), rows(rng, 300) + np.array([4, 0, 0, 0])]
+    truth = np.exp(np.minimum(X[:, 0], 2.5) / 2)
+    return plain(X, truth * np.exp(0.8 * rng.normal(size=900)), truth * np.exp(0.32), 600)
+
+
+@case("discriminant", without=["Gaussian process", "trees", "logistic learner"])
 def classes_in_a_row(rng):
     y = rng.integers(3, size=800)
     X = rows(rng, 800) + 2 * y[:, None]

@@ -108,11 +108,8 @@ class Case:
         predictions = [h.function(inputs) for h in labelled.hypotheses]
         if RESCALED in problem.names:
             predictions.append(np.average(Y, axis=0, weights=problem.weights) + 0 * truth)
-        standardised = self.target.standardised
-        cross = {
-            name: t.function(t.features.T)((t.inputs or standardised)(inputs)).astype("f4")
-            for name, t in correction.terms.items()
-        }
+        grams = correction.cross_grams(inputs, correction.terms).astype("f4")
+        cross = dict(zip(correction.terms, grams, strict=True))
         return WithLabels(
             table=self.shift.table, weight=self.weight, problem=problem, cross_grams=cross,
             noise_sizes=correction.noise_size(inputs)[:, 0],

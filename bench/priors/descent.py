@@ -28,6 +28,7 @@ _HARM = 0.7  # its extra weight
 _DECAY = 3e-4
 _CAUTION = 0.65  # the quantile of the growth of errors that is expected
 _ABSENT = -1e4
+_ALONE_BEHIND = 2  # the log weight of "pooled" over that of "target", for classes
 _SIZE_OF_SHIFT = "margins", "disagreement"  # the evidence that the settings' weights follow
 # How often each number of labels is drawn, and how many cases a step.
 _COUNTS = {
@@ -192,7 +193,7 @@ class Twin:
         }
         starts = {
             "carry_over": 0.5,
-            "temper": [-0.5, -0.3],
+            "temper": [-0.5, -0.3, 0],
             "freedom": 1.2,
             "optimism": 0.7,
             "modulation": 0,
@@ -212,6 +213,12 @@ class Twin:
             lines[second] = lines[first]
             rows = torch.cat([rows[:1], rows[1:].log_softmax(1)])
             raw |= {"labelled_log_weights": lines, "setting_log_weights": rows}
+        elif {weighting.ALONE, "pooled"} <= set(self.names):
+            # Few simulated shifts of classes need the labels alone, but some real ones do.
+            lines, rows = raw["labelled_log_weights"].clone(), raw["setting_log_weights"]
+            pooled = raw["labelled_log_weights"][self.names.index("pooled")]
+            lines[self.names.index(weighting.ALONE)] = pooled - _stacked([_ALONE_BEHIND, 0])
+            raw |= {"labelled_log_weights": lines, "setting_log_weights": rows[[0, 0, 0]]}
         positive = {name: raw[name].exp() for name in ("freedom", "selection", "optimism")}
         return (
             raw
@@ -368,10 +375,11 @@ class Twin:
         scales = p["freedom"] * torch.where(rescaled, own, p["log_noises"].exp()[:, None])
         logs = (p["freedom"] * scales.log() - (n + p["freedom"]) * (squares + scales).log()) / 2
         logs = logs - roots.diagonal(dim1=2, dim2=3).log().sum(2)[..., None]
+        outputs = _stacked([max(q.residuals.shape[2] - 1, 1) for q in problems]).log()
         logs = (
             prior[:, None]
             + p["setting_log_weights"][weighting.setting_rows(self.names)].T
-            + (p["temper"] @ at).exp() * logs
+            + (p["temper"][:2] @ at + p["temper"][2] * outputs).exp()[:, None, None] * logs
         )
         evidence = _stacked([[q.evidence[piece] for piece in self.pieces] for q in problems])
         logs = logs + (evidence @ p["setting_slopes"])[..., None]

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from .estimators.aligner import VineAligner as VineAligner
     from .estimators.classifier import VineClassifier as VineClassifier
     from .estimators.density import VineDensity as VineDensity
+    from .estimators.monitor import Monitor as Monitor
     from .estimators.regressor import VineRegressor as VineRegressor
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that the core imports only NumPy and SciPy.
 _LAZY = {
+    "Monitor": ".estimators.monitor",
     "TargetKFold": ".estimators.splitter",
     "VineAligner": ".estimators.aligner",
     "VineClassifier": ".estimators.classifier",

@@ -170,3 +170,9 @@ def pair_block_sums(
 def pair_resamples(
     ranks: Ints, n_source: int, pairs: Ints, tables: Floats32, draws: int, n_threads: int
 ) -> Floats32: ...
+
+# streaming.pxi
+def bin_columns(values: Floats, edges: Floats, n_threads: int) -> NDArray[np.uint8]: ...
+def block_correlations(
+    values: Floats, pairs: Ints, fewest: Ints, length: int, table: Floats, n_threads: int
+) -> Floats: ...

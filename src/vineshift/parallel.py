@@ -12,12 +12,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from ._data.frames import library_of
-from ._data.labels import measured
+from ._data.labels import measured, output_names
+from ._data.partitions import delayed_parts, in_whole_rows, is_dask, on_one_thread
 from ._runtime.checks import generator
 from ._runtime.progress import steps
-from ._runtime.threads import threads
+from .shift.partitioned import detect_shift
 
-__all__ = ["adapt_many", "apply", "score"]
+__all__ = ["adapt_many", "apply", "detect_shift", "score"]
 
 _Task = Callable[[Any, int], Any]  # of a partition's rows, and a number of its own
 
@@ -76,12 +77,12 @@ def apply(
     if not callable(getattr(model, method, None)):
         raise ValueError(f"method: {type(model).__name__} has no method {method!r}")
     call = _Call(model, method, keywords, _entropy(model, method, keywords))
-    if not _is_dask(table):
+    if not is_dask(table):
         return _each(call, table, n_jobs)
     import dask
 
-    table = _in_whole_rows(table)
-    firsts = (dask.delayed(_first_row)(part).compute() for part in _partitions(table))
+    table = in_whole_rows(table)
+    firsts = (dask.delayed(_first_row)(part).compute() for part in delayed_parts(table))
     row = next((row for row in firsts if len(row)), None)
     if row is None:
         raise ValueError("table has no rows")
@@ -122,12 +123,12 @@ def score(model: Any, table: Any, response: Any = None, *, n_jobs: int | None = 
     if isinstance(getattr(model, "response_name_", None), list):
         raise ValueError("model has several responses; score takes a model of one")
     tally = _Tally(model, response)
-    if _is_dask(table):
+    if is_dask(table):
         import dask
 
-        rows = _partitions(_in_whole_rows(table))
+        rows = delayed_parts(in_whole_rows(table))
         shared = dask.delayed(tally, traverse=False)
-        task = dask.delayed(_on_one_thread)
+        task = dask.delayed(on_one_thread)
         parts = dask.compute(*(task(shared, part, number) for number, part in enumerate(rows)))
     else:
         parts = tuple(_each(tally, table, n_jobs))
@@ -210,10 +211,6 @@ def _entropy(model: Any, method: str, keywords: dict[str, Any]) -> int | None:
     return None if seed is None else int(generator(seed).integers(2**63))
 
 
-def _is_dask(table: Any) -> bool:
-    return hasattr(table, "__dask_graph__")
-
-
 def _each(task: _Task, tables: Any, n_jobs: int | None) -> Iterator[Any]:
     if hasattr(tables, "shape") or isinstance(tables, str) or not isinstance(tables, Iterable):
         raise TypeError(
@@ -226,30 +223,14 @@ def _each(task: _Task, tables: Any, n_jobs: int | None) -> Iterator[Any]:
     return parallel(delayed(task)(rows, number) for number, rows in numbered)
 
 
-def _in_whole_rows(table: Any) -> Any:
-    if table.ndim != 2:
-        raise ValueError(f"table must have rows and columns; got {table.ndim} dimensions")
-    return table if hasattr(table, "columns") else table.rechunk({1: -1})
-
-
-def _partitions(table: Any) -> list[Any]:
-    return list(table.to_delayed() if hasattr(table, "columns") else table.to_delayed()[:, 0])
-
-
 def _first_row(rows: Any) -> Any:
     return getattr(rows, "iloc", rows)[:1]
-
-
-def _on_one_thread(task: _Task, rows: Any, number: int) -> Any:
-    """Dask already runs a task on each core. An estimator's own `n_threads` still wins."""
-    with threads(1):
-        return task(rows, number)
 
 
 def _on_block(
     rows: np.ndarray, call: _Call, empty: _Boxed, block_id: tuple[int, ...]
 ) -> np.ndarray:
-    return np.asarray(_on_one_thread(call, rows, block_id[0])) if len(rows) else empty.value
+    return np.asarray(on_one_thread(call, rows, block_id[0])) if len(rows) else empty.value
 
 
 def _on_partition(
@@ -260,7 +241,7 @@ def _on_partition(
     if empty is not None and not len(rows):
         return empty.value
     seeded = partition_info is not None and call.entropy is not None
-    result = _on_one_thread(call, rows, _stream_number(rows, call, partition_info) if seeded else 0)
+    result = on_one_thread(call, rows, _stream_number(rows, call, partition_info) if seeded else 0)
     if library_of(result) != "numpy":
         frame = result if library_of(result) == "pandas" else result.to_pandas()
         return frame.set_axis(rows.index)
@@ -268,7 +249,7 @@ def _on_partition(
         return pd.Series(result, rows.index, name=call.method)
     names = [str(name) for name in _names(call, result.shape[-1])]
     if isinstance(responses := getattr(call.model, "response_name_", None), list):
-        names = [f"{a}_{b}" for a in responses for b in names] if result.ndim == 3 else responses
+        names = output_names(responses, names) if result.ndim == 3 else responses
     return pd.DataFrame(result.reshape(len(result), -1), rows.index, names)
 
 

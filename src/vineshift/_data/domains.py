@@ -10,10 +10,10 @@ import numpy as np
 
 from .._runtime.checks import check_vector, check_weights
 from .._runtime.types import Floats, Longs
-from .frames import computed
 from .index import in_row_order
 from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes, response_columns
-from .schema import Schema
+from .partitions import is_dask, sampled
+from .schema import Category, Schema
 from .tables import Table, point_out_codes, read_beside, read_tables, with_codes_as_gaps
 from .ties import rounding_error, with_shared_ties
 
@@ -29,6 +29,8 @@ class Rows:
     domain: Longs | None = None  # the user's sample_domain, which tells several sources apart
     own: Floats | None = None  # predictions by the user's own model
     places: Longs | None = None  # where each stood in its table
+    ages: Floats | None = None  # of a target that comes in batches: how many since each row
+    forecasts: Floats | None = None  # made before the row's batch had labels; NaN if there was none
 
     def __len__(self) -> int:
         return len(self.X)
@@ -60,13 +62,25 @@ class Domains:
         """Of a prediction: the number of classes, or of responses."""
         return len(self.classes.levels) if self.classes else 1 + len(self.further)
 
+    @property
+    def schema_with_response(self) -> Schema:
+        """With a single response, if there is one, as the last column."""
+        if self.source.y is None:
+            return self.schema
+        schema = self.schema.with_response(self.schema.unused_name(self.response_name))
+        if self.classes is None:
+            return schema
+        classes = Category(len(self.schema.names), self.classes.levels, ordered=False)
+        return schema.replace(categories=(*schema.categories, classes))
+
     def by_response(self) -> list[Domains]:
         if not self.further:
             return [self]
 
         def part(rows: Any, j: int) -> Any:
             own = None if rows.own is None else rows.own[:, j : j + 1]
-            return replace(rows, y=rows.y[:, j].copy(), own=own)
+            forecasts = None if rows.forecasts is None else rows.forecasts[:, j : j + 1]
+            return replace(rows, y=rows.y[:, j].copy(), own=own, forecasts=forecasts)
 
         return [
             Domains(self.schema, part(self.source, j), self.target and part(self.target, j), name)
@@ -104,7 +118,10 @@ def read_domains(
     """
     if y_target is not None and (X_target is None or y is None):
         raise ValueError("y_target needs X_target and y")
-    X, X_target = computed(X), computed(X_target)
+    if is_dask(X) or is_dask(X_target):
+        by_row = {"sample_domain": sample_domain, "sample_weight": sample_weight, "groups": groups}
+        X, y, X_target, y_target, by_row = sampled(X, y, X_target, y_target, **by_row)
+        sample_domain, sample_weight, groups = by_row.values()
     given = {names[0]: X} | ({} if X_target is None else {"X_target": X_target})
     tables = _judge_codes(read_tables(given), keep_codes)
     n, total = len(tables[0].values), sum(len(table.values) for table in tables)
@@ -169,7 +186,8 @@ def read_target(
     known: Domains, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
 ) -> Domains:
     """A source that was read before, beside a new target, which may bring levels of its own."""
-    source, X = known.source, computed(X)
+    X, y, _, _, by_row = sampled(X, y, None, None, sample_weight=sample_weight, groups=groups)
+    source, (sample_weight, groups) = known.source, by_row.values()
     tables = read_beside(Table(source.X, known.schema), X, "X_target")
     tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
     n, response = len(tables[1].values), None

@@ -100,6 +100,17 @@ def take_rows(table: Any, rows: Any) -> Any:
     return table.iloc[rows] if library_of(table) == "pandas" else table[rows]
 
 
+def stacked(tables: Sequence[Any]) -> Any:
+    """One under another. They are of one library, and columns are matched by name."""
+    library = library_of(tables[0])
+    if library == "numpy":
+        return np.concatenate(tables)
+    if library == "pyarrow":
+        return import_module(library).concat_tables(tables, promote_options="permissive")
+    options = {"how": "diagonal_relaxed"} if library == "polars" else {}
+    return import_module(library).concat(tables, **options)
+
+
 def all_numbers(table: Any) -> Floats | None:
     """The whole table in one call, if no column needs more than a cast."""
     library = library_of(table)

@@ -16,7 +16,7 @@ from . import frames
 from .cells import without_stringified_gaps
 from .codes import ordinary_range, without_codes
 from .columns import Labels, Level, is_instance, python_cells, read_column
-from .schema import Category
+from .schema import UNSEEN, Category
 from .text import is_measurement
 
 
@@ -52,6 +52,11 @@ def response_columns(y: Any, argument: str, names: list[str] | None = None) -> d
         raise ValueError(f"{argument} has responses that y lacks: {listing(extra)}")
     columns = {title: frames.column(table, j) for j, title in enumerate(titles)}
     return dict.fromkeys(names or []) | columns
+
+
+def output_names(responses: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Of the columns that hold these outputs of each response."""
+    return [f"{a}_{b}" for a in responses for b in names] if responses[1:] else list(names)
 
 
 def measured(y: Floats, name: str) -> Floats:
@@ -108,6 +113,11 @@ def read_classes(
             "pass both domains to fit instead"
         )
     return known, Category(0, known.levels, False).encode(category.decode(codes), np.nan)
+
+
+def class_codes(y: Any, classes: Category) -> Floats:
+    """NaN for an unlabelled row, and UNSEEN for a class that is not among these."""
+    return classes.encode(_read(y, "y")[0], UNSEEN)
 
 
 def holds_text(y: Any) -> bool:

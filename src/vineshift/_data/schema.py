@@ -121,6 +121,15 @@ class Schema(Record, tag="schema"):
             for j, known in other.category_of.items()
         )
 
+    def recoded(self, values: Floats, other: Schema) -> Floats:
+        """Rows that `other` encoded, which has the same columns but may have fewer levels."""
+        if self.has_levels_of(other):
+            return values
+        values = values.copy()
+        for j, known in other.category_of.items():
+            values[:, j] = self.category_of[j].encode(known.decode(values[:, j]), np.nan)
+        return values
+
     @cached_property
     def _positions(self) -> dict[Name, int]:
         return {name: position for position, name in enumerate(self.names)}

@@ -21,7 +21,7 @@ from .records import Record
 
 FORMAT_VERSION = 2
 _INDEX = "model.json"
-_ESTIMATORS = ("VineAligner", "VineClassifier", "VineDensity", "VineRegressor")
+_ESTIMATORS = ("Monitor", "VineAligner", "VineClassifier", "VineDensity", "VineRegressor")
 # What a file that is not as `save` wrote it can make zipfile, json, NumPy or a check raise.
 _DAMAGE = (
     ArithmeticError,

@@ -84,7 +84,7 @@ def stacking_weights(errors: Floats, weights: Floats, penalty: float) -> Floats:
     return shares / shares.sum()
 
 
-def softmax(logs: Floats, axis: int = 0) -> Floats:
+def softmax(logs: Floats, axis: int = 0, least: float = -200) -> Floats:
     """Weights with these logarithms that add up to 1. None is subnormal, which would be slow."""
-    weights = np.exp(np.maximum(logs - logs.max(axis, keepdims=True), -200))
+    weights = np.exp(np.maximum(logs - logs.max(axis, keepdims=True), least))
     return weights / weights.sum(axis, keepdims=True)

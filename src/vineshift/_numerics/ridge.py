@@ -30,17 +30,17 @@ class Ridge:
         self._roots, self._shares = np.sqrt(weights)[:, None], weights / weights.sum()
         self.centre = self._shares @ Z
         design = (Z - self.centre) * self._roots
-        self._spectrum, self._axes = principal_axes(design)
-        self._scores = design @ self._axes
+        self.spectrum, self.axes = principal_axes(design)
+        self._scores = design @ self.axes
         rank = max(min(len(Z), np.count_nonzero(design.any(0))), 1)
-        self._penalties = _PENALTIES * (self._spectrum.sum() / rank or 1.0)
+        self._penalties = _PENALTIES * (self.spectrum.sum() / rank or 1.0)
 
     def fit(self, Y: Floats, folds: Longs | None = None) -> Line:
         """Rows are held out by `folds`, or one at a time. All outputs share one penalty."""
         level = self._shares @ Y
         response = (Y - level) * self._roots
         along = self._scores.T @ response
-        damping = 1 / (self._spectrum[:, None] + self._penalties)
+        damping = 1 / (self.spectrum[:, None] + self._penalties)
         freedom = np.maximum(1 - self._shares[:, None] - self._scores**2 @ damping, 1e-12)
 
         def residuals(k: int) -> Floats:
@@ -61,18 +61,18 @@ class Ridge:
             by_penalty = self._without_folds([residuals(k) for k in tried], tried, folds)
             choice = int(np.argmin((by_penalty**2).sum((1, 2))))
             best, errors = tried[choice], by_penalty[choice]
-        slopes = self._axes @ (along * damping[:, best, None])
+        slopes = self.axes @ (along * damping[:, best, None])
         held_out = Y - errors / self._roots
-        penalty, trace = float(self._penalties[best]), float(self._spectrum @ damping[:, best])
+        penalty, trace = float(self._penalties[best]), float(self.spectrum @ damping[:, best])
         return Line(level - self.centre @ slopes, slopes, held_out, penalty, trace)
 
     def slopes(self, Y: Floats, penalty: float) -> Floats:
         along = self._scores.T @ (Y * self._roots)
-        return self._axes @ (along / (self._spectrum + penalty)[:, None])
+        return self.axes @ (along / (self.spectrum + penalty)[:, None])
 
     def weights_at(self, point: Floats, penalty: float) -> Floats:
         """Each row's weight in the prediction at `point`. They add up to 1."""
-        along = (point - self.centre) @ self._axes / (self._spectrum + penalty)
+        along = (point - self.centre) @ self.axes / (self.spectrum + penalty)
         return self._shares + self._roots[:, 0] * (self._scores @ along)
 
     def _without_folds(self, residuals: list[Floats], tried: range, folds: Longs) -> Floats:
@@ -83,7 +83,7 @@ class Ridge:
             part = np.column_stack([self._scores[rows], np.sqrt(self._shares[rows])])
             gram = part.T @ part if part.shape[1] < len(rows) else None
             for own, k in zip(errors, tried, strict=True):
-                scales = np.r_[self._spectrum + self._penalties[k], 1] * (1 + 1e-10)
+                scales = np.r_[self.spectrum + self._penalties[k], 1] * (1 + 1e-10)
                 if gram is None:
                     own[rows] = np.linalg.solve(
                         np.eye(len(rows)) - part / scales @ part.T, own[rows]

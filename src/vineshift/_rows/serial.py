@@ -11,7 +11,7 @@ from .._runtime.types import Floats, Longs
 # In standard errors. Chance alone passes the first in about 1 column of 100, which then loses
 # some power.
 SERIAL, STEADY = 3.6, 3.0
-_LIKELY = 2.3  # enough where other evidence points the same way
+LIKELY = 2.3  # enough where other evidence points the same way
 _FEWEST_BLOCKS = 40  # in all rows together
 _FEWEST_ROWS = 20
 _MEMORY_ROWS = 50_000
@@ -33,7 +33,7 @@ def serial_scores(bins: np.ndarray, rows: slice, features: Floats, scales: int) 
 def block_lengths(scores: Floats, n_rows: int) -> Longs:
     """For each column, a length of blocks that are nearly independent; 1 if its rows are."""
     serial = scores.max(1) > SERIAL
-    reach = ((scores > _LIKELY) * 2 ** np.arange(scores.shape[1])).max(1)
+    reach = ((scores > LIKELY) * 2 ** np.arange(scores.shape[1])).max(1)
     return np.where(serial, np.minimum(4 * reach, max(2, n_rows // _FEWEST_BLOCKS)), 1)
 
 
@@ -52,7 +52,7 @@ def has_memory(columns: list[Floats]) -> bool:
         width = max(2, round(np.sqrt(len(x)) / 4))
         ratio = _hadamard_deviation(z, width) / np.hypot(_hadamard_deviation(z, 1), _FINEST_MEMORY)
         scores.append(np.log(max(ratio, 1e-9)) / np.sqrt(0.6 * width / len(x)))
-    return bool(scores) and bool(max(scores) > SERIAL or np.median(scores) > _LIKELY)
+    return bool(scores) and bool(max(scores) > SERIAL or np.median(scores) > LIKELY)
 
 
 def looks_shuffled(columns: list[Floats], serial_columns: list[Floats]) -> bool:

@@ -22,3 +22,8 @@ def systematic_sample(n: int, most: int) -> Longs:
         return np.arange(n)
     starts = np.arange(most + 1) * n // most
     return starts[:-1] + (np.arange(most) * _GOLDEN % 1 * np.diff(starts)).astype(np.int64)
+
+
+def in_runs(rows: Longs, length: int, n: int, count: int) -> Longs:
+    """Where these of `length` rows stand, if those are `count` runs spread evenly over `n` rows."""
+    return rows + rows * count // length * (n - length) // (count - 1)

@@ -35,6 +35,12 @@ def check_fraction(value: Any, name: str) -> float:
     return float(value)
 
 
+def check_effect(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"min_effect must be a non-negative number; got {value!r}")
+    return float(value)
+
+
 def as_floats(values: Any, name: str) -> Floats:
     """`values` as float64 of any shape, without a copy if it already is. Never write to it."""
     if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.aligned:

@@ -9,3 +9,4 @@ MAX_KDE_BYTES = 2**31  # training scores in one vine of the paper's
 MAX_MODEL_BYTES = 2**32  # a model file
 MAX_JSON_BYTES = 2**26  # its index
 MAX_CLASSES = 256
+MAX_SEASONS = 366

@@ -18,6 +18,7 @@ from ..shift.detect import ShiftTests
 
 _KEPT_CELLS = 2**21
 _KEPT_ROWS = 5000  # at least
+_KEPT = "X", "y", "weights", "groups", "domain", "own"
 _LEAST_WEIGHT = 0.01
 
 
@@ -76,12 +77,12 @@ class SourceRows(Record, tag="source-rows"):
     def of(cls, schema: Schema, rows: Rows, most: int | None = None) -> SourceRows:
         most = most or max(_KEPT_ROWS, _KEPT_CELLS // len(schema.names))
         kept = vars(rows[systematic_sample(len(rows), most)])
-        return cls(schema, **{name: part for name, part in kept.items() if name != "places"})
+        return cls(schema, **{name: kept[name] for name in _KEPT})
 
     @classmethod
     def required(cls, kept: Any) -> SourceRows:
         if not isinstance(kept, cls):
-            raise ValueError("adapt needs the source's rows: save the model with keep_source=True")
+            raise ValueError("adapt and update need the source's rows: save the model with keep_source=True")
         return kept
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._data.labels import output_names
 from .._data.schema import Schema
 from .._io.markup import Section, as_text
 from .._io.storage import load
@@ -199,8 +200,7 @@ def _predictions(model: Any, kind: str, X: pd.DataFrame, options: Namespace) -> 
         names += [f"q{level}" for level in levels]
         parts.append(model.predict_quantiles(X, levels))
     values = np.concatenate([part.reshape(len(X), len(responses), -1) for part in parts], axis=2)
-    names = [f"{a}_{b}" for a in responses for b in names] if responses[1:] else names
-    return pd.DataFrame(values.reshape(len(X), -1), columns=names)
+    return pd.DataFrame(values.reshape(len(X), -1), columns=output_names(responses, names))
 
 
 def _as_frame(rows: Any, schema: Schema) -> pd.DataFrame:

@@ -17,12 +17,13 @@ from .._numerics.robust import NORMAL_MAD
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from ..adaptation.standards import Transfer, fit_transfer, held_out_transfers, read_standards
+from ..adaptation.tracking import Track
 from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ..supervised.averaging import Average, Corrected
-from ..supervised.fit import Learned, Settings, adapted_predictor, plain_predictor, weigh_target
+from ..supervised.fit import Learned, Settings, adapted_predictor, plain_predictor, steady_forecaster, weigh_target
 from ..supervised.hypotheses import FEWEST_LABELS, KINDS, SENSORS, TARGET_ONLY
-from ..supervised.model import Mapped
+from ..supervised.model import Function, Mapped
 from ..supervised.predictive import Conditional, Predictor
 from ..supervised.source import Source
 from ..supervised.support import ResponseSupport
@@ -51,12 +52,22 @@ def check_setup(setup: Setup | None, model: Any, schema: Schema, k: int) -> None
     expect(setup is None or setup.transfer is None or setup.transfer.columns < d, "transfer")
 
 
+def check_track(track: Track, models: dict[str, Any], width: int) -> None:
+    """That a file's kept rows and forecasters suit its models."""
+    expect(len(track.forecasters) == len(models) and track.forecasts.shape[1] == width, "track")
+    for model, steady in zip(models.values(), track.forecasters, strict=True):
+        if steady is not None:
+            expect(isinstance(steady, Function), "forecaster")
+            expect(steady.width(model.n_inputs + model.given) * len(models) == width, "forecaster")
+
+
 class Checked(NamedTuple):
     """The target's labels with their held-out predictions, for a report."""
 
     Y: Floats
     predicted: Floats
     conditional: Conditional | None
+    steady: Function | None = None  # see `steady_forecaster`
 
 
 @dataclass(frozen=True)
@@ -102,17 +113,32 @@ class Adapting:
             return domains
         return replace(domains, target=replace(target, X=self.transfer(target.X)))
 
+    @property
+    def _inputs(self) -> Inputs:
+        domains = self.domains
+        return Inputs(domains.schema, self.transfer, self.own, domains.classes, domains.width)
+
+    def track(self) -> Track | None:
+        """With the target as its first batch."""
+        if self.own is None:
+            return Track.start(self.domains)
+        return Track.start(
+            self.domains, lambda rows: self._inputs.predictions(frames.take_rows(self.table, rows))
+        )
+
     def weighed(self) -> list[tuple[Average, Corrected | None]]:
         domains, report = self.transferred, self._report(self.transferred)
-        inputs = Inputs(domains.schema, self.transfer, self.own, domains.classes, domains.width)
+        settings = self.settings
+        if self.own and self.table is None:  # the model cannot be asked about earlier batches again
+            settings = replace(settings, assume="population")
 
         def given(j: int, rows: Rows, sensors: Mapped | None) -> Floats:
-            return inputs.given(frames.take_rows(self.table, rows.places), j, sensors)
+            if rows.own is not None:
+                return rows.own
+            return self._inputs.given(frames.take_rows(self.table, rows.places), j, sensors)
 
         return [
-            weigh_target(
-                part, self.settings, learned, report, partial(given, j) if self.own else None
-            )
+            weigh_target(part, settings, learned, report, partial(given, j) if self.own else None)
             for j, (part, learned) in enumerate(
                 zip(domains.by_response(), self.learned, strict=True)
             )
@@ -130,7 +156,8 @@ class Adapting:
             if self.transfer is not None:
                 model = model.replace(validation=_after_standards(model.validation))
             models.append(model.replace(shift=report if self.has_source and not models else None))
-            checked.append(_checked(model, corrected) if corrected else None)
+            steady = steady_forecaster(domains, corrected)
+            checked.append(corrected and _checked(model, corrected)._replace(steady=steady))
         return models, checked
 
     def setup(self) -> Setup | None:

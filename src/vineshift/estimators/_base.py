@@ -11,19 +11,22 @@ from sklearn.utils import Tags
 from .._data.schema import Schema
 from .._io.records import Record
 from .._runtime.types import Seed
+from ..adaptation.tracking import Track
 
 
 class VineEstimator(BaseEstimator):
     """Holds the parameters and one fitted record, `_model`, which has a `schema`.
 
     Fitted attributes are properties over `_model`. `fit` ends with `_commit`, so a failed or
-    interrupted fit changes nothing. `_source` is what only `adapt` needs; `save` drops it.
+    interrupted fit changes nothing. `_source` and `_track` are what only `adapt` and `update` need,
+    and `save` drops them.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_domain": True}
     _model_type: ClassVar[type[Record]] = Record
     _model: Any = None
     _source: Any = None
+    _track: Any = None
 
     def __init__(
         self,
@@ -39,28 +42,29 @@ class VineEstimator(BaseEstimator):
         self.n_threads = n_threads
         self.random_state = random_state
 
-    def _commit(self, model: Any, source: Any = None, **more: Any) -> Self:
-        self.__dict__.update(_model=model, _source=source, **more)
+    def _commit(self, model: Any, source: Any = None, track: Any = None, **more: Any) -> Self:
+        self.__dict__.update(_model=model, _source=source, _track=track, **more)
         return self
 
     def _export(self, keep_source: bool) -> dict[str, Any]:
         """What `save` writes. A generator as `random_state` has been used up, and becomes None."""
         parameters = {name: _portable(value) for name, value in self.get_params(False).items()}
-        source = self._source if keep_source else None
+        kept = {"source": self._source, "track": self._track} if keep_source else {"source": None}
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return {"parameters": parameters, "model": self._fitted, "source": source, "output": output}
+        return {"parameters": parameters, "model": self._fitted, "output": output, **kept}
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
-        model, source = state["model"], state["source"]
-        if not (isinstance(model, cls._model_type) and isinstance(source, Record | None)):
+        model, source, track = state["model"], state["source"], state.get("track")
+        known = isinstance(source, Record | None) and isinstance(track, Track | None)
+        if not (isinstance(model, cls._model_type) and known):
             raise ValueError(f"it does not hold a fitted {cls.__name__}")
         estimator = cls(
             **{name: _usable(state["parameters"][name]) for name in state["parameters"]}
         )
         if state["output"] is not None and hasattr(estimator, "set_output"):
             estimator.set_output(transform=state["output"])
-        return estimator._commit(model, source)
+        return estimator._commit(model, source, track)
 
     def _take_back(self, estimator: Any) -> None:
         if estimator is not None:

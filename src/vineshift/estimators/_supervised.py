@@ -12,18 +12,21 @@ from sklearn.frozen import FrozenEstimator
 from .._data import frames
 from .._data.domains import Domains, read_domains, read_target
 from .._data.labels import Classes, has_several, name_of
+from .._data.partitions import sampled
 from .._io.records import Record
 from .._recipe import recipe_for
 from .._runtime.blas import working
 from .._runtime.checks import check_count, check_fraction, check_option, generator
+from .._runtime.tasks import by_blocks
 from .._runtime.types import Floats, Longs, Name, Seed
 from ..adaptation.sources import SourceRows
+from ..adaptation.tracking import Track, read_batch
 from ..labelling import Choice, choose_rows
 from ..shift.report import ShiftReport
 from ..supervised.fit import Learned, Settings, labelled_rows, learn_source
 from ..supervised.target import ASSUMPTIONS
 from ..supervised.validation import Validation
-from ._adapting import Adapting, Checked, Setup, imagined_source
+from ._adapting import Adapting, Checked, Setup, check_track, imagined_source
 from ._base import VineEstimator
 from ._inputs import Inputs, as_table
 from ._own import OwnModel
@@ -32,7 +35,7 @@ from ._own import OwnModel
 class SupervisedEstimator(VineEstimator):
     """Its `_model` has `models`, by the name of their response, and a `setup`.
 
-    `_source` holds the source's rows. `_learned`, `_own` and `_checked` are never saved.
+    `_source` holds the source's rows and `_track` the target's. `_learned`, `_own` and `_checked` are never saved.
     """
 
     _has_classes: ClassVar[bool] = False
@@ -97,8 +100,36 @@ class SupervisedEstimator(VineEstimator):
                 "this model was fitted with standards, and adapt starts afresh: "
                 "pass them again, or standards=() for a target that needs none"
             )
-        job = self._job(X_target, y_target, sample_weight, groups, standards)
-        return copy(self)._finish(job, self._source, self._learned)
+        X, y, _, _, by_row = sampled(X_target, y_target, None, None, sample_weight=sample_weight, groups=groups)
+        job = self._job(X, y, *by_row.values(), standards)
+        return copy(self)._finish(job, self._source)
+
+    def update(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """A new estimator that has also seen this later batch of its target. This one is unchanged.
+
+        Earlier labels are kept, and fade as fast as errors on later batches show that they should.
+        When labels come late, pass their rows again with them: they then count for their own batch.
+        """
+        self._need_auto("update")
+        if self._model is None and self._needs_no_source():
+            return self.adapt(X, y, sample_weight=sample_weight)
+        known, track, inputs = self._known(), self._track, self._inputs
+        X, y, _, _, by_row = sampled(X, y, None, None, sample_weight=sample_weight)
+        X, sample_weight = as_table(X, "X"), by_row["sample_weight"]
+        arguments = self._own_inputs(X), y if known.further else one_column(y), sample_weight
+        domains = read_batch(track, self.shift_ is not None, known, *arguments)
+        assert domains.target is not None
+        table = frames.take_rows(X, domains.target.places)
+        new = replace(domains.target, own=inputs.predictions(table) if self._own else None)
+        if track is None:
+            track = Track.start(replace(domains, target=new))
+        else:
+            new = replace(new, forecasts=self._forecasts(table).reshape(len(new), -1))
+            track = track.adding(domains.schema, new)
+        assert track is not None
+        job = self._job_for(replace(domains, target=track.target()), None)
+        job = replace(job.with_transfer(inputs.transfer), has_source=not self._needs_no_source())
+        return copy(self)._finish(job, self._source, track)
 
     def rows_to_label(self, X_target: Any, n: int, y_target: Any = None) -> Longs:
         """The positions in `X_target` of the `n` rows that are most worth labelling next.
@@ -142,15 +173,20 @@ class SupervisedEstimator(VineEstimator):
         raise NotImplementedError
 
     def _fit(
-        self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, **arguments: Any
-    ) -> Self:
-        job, rows = self._first_job(X, y, domain, X_target, y_target, **arguments)
-        return self._finish(job, rows, None if rows is None else job.learned)
+        self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, *, standards: Any,
+        **arguments: Any,
+    ) -> Self:  # fmt: skip
+        X, y, X_target, y_target, by_row = sampled(
+            X, y, X_target, y_target, sample_domain=domain, **arguments
+        )
+        domain = by_row.pop("sample_domain")
+        job = self._first_job(X, y, domain, X_target, y_target, standards=standards, **by_row)
+        return self._finish(*job)
 
     def _first_job(
         self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, *, standards: Any = None,
         guess: bool = False, **arguments: Any,
-    ) -> tuple[Adapting, SourceRows | None]:  # fmt: skip
+    ) -> tuple[Adapting, SourceRows]:  # fmt: skip
         """And the source rows to keep. `guess` is as for `imagined_source`."""
         settings, own = self._settings(), OwnModel.of(self.estimator)
         if own is not None:
@@ -164,8 +200,9 @@ class SupervisedEstimator(VineEstimator):
             arguments |= {"classes": self._has_classes, "guess": guess}
             domains = imagined_source(own, X_target, one_column(y_target), settings, **arguments)
             with working(self.n_threads):
-                learned = [learn_source(part, settings) for part in domains.by_response()]
-            return Adapting(domains, settings, learned, own, X_target, has_source=False), None
+                learned = _learn(domains, settings)
+            job = Adapting(domains, settings, learned, own, X_target, has_source=False)
+            return job, SourceRows.of(domains.schema, domains.source)
         domains = self._read(X, y, domain, X_target, y_target, own, arguments)
         if self.method != "auto":
             if standards is not None or domains.further:
@@ -176,8 +213,7 @@ class SupervisedEstimator(VineEstimator):
             own, predictions = own.fitted(X, replace(domains, source=source))
             source = replace(source, own=predictions)
         with working(self.n_threads):
-            parts = replace(domains, source=source).by_response()
-            learned = [learn_source(part, settings) for part in parts]
+            learned = _learn(replace(domains, source=source), settings)
             domains = replace(domains, source=source) if own else domains
             table = X if X_target is None else X_target
             job = Adapting(domains, settings, learned, own, table).with_standards(standards)
@@ -220,44 +256,63 @@ class SupervisedEstimator(VineEstimator):
             return own is not None
         return self._model.setup is not None and not self._model.setup.has_source
 
+    def _forecasts(self, table: Any) -> Floats:
+        """NaN for a response that has had no labels, since those will change its errors."""
+
+        def forecast(model: Any, values: Floats, _: slice, response: int) -> Floats:
+            steady = self._track.forecasters[response]
+            outputs = by_blocks(steady, values) if steady else model.outputs(values)
+            return outputs if model.validation.n_labelled else outputs * np.nan
+
+        return self._by_blocks(forecast, table)
+
+    def _known(self) -> Domains:
+        """The fitted source, with no target."""
+        (first, *further), rows = self._fitted.models, SourceRows.required(self._source)
+        return Domains(rows.schema, rows.rows, None, first, self._classes, (*further,))
+
+    def _own_inputs(self, X: Any) -> Any:
+        return self._own.inputs(X, "X_target") if self._own else X
+
     def _job(self, X: Any, y: Any, weights: Any, groups: Any, standards: Any) -> Adapting:
         """For a new target of the fitted source."""
-        model, own = self._fitted, self._own
-        if self._source is None:
-            raise ValueError("adapt needs the fitted source: save the model with keep_source=True")
+        domains = self._known()
         if X is None and (standards is None or y is not None):
             raise ValueError("X_target is needed, unless there are only standards")
-        settings, rows = self._settings(), SourceRows.required(self._source)
-        settings = replace(settings, frozen=model.setup is not None and model.setup.frozen)
-        first, *further = model.models
-        domains = known = Domains(rows.schema, rows.rows, None, first, self._classes, (*further,))
         if X is not None:
-            X = as_table(X, "X_target") if own else X
-            table = own.inputs(X, "X_target") if own else X
-            domains = read_target(known, table, y if further else one_column(y), weights, groups)
+            X, y = as_table(X, "X_target"), y if domains.further else one_column(y)
+            domains = read_target(domains, self._own_inputs(X), y, weights, groups)
+        if standards is not None:
+            self._need_auto("standards")
+        with working(self.n_threads):
+            return self._job_for(domains, X).with_standards(standards)
+
+    def _job_for(self, domains: Domains, table: Any) -> Adapting:
+        setup, known = self._fitted.setup, self._known()
+        settings = replace(self._settings(), frozen=setup is not None and setup.frozen)
         if self.method != "auto":
-            if standards is not None:
-                self._need_auto("standards")
             return Adapting(domains, settings, [])
         with working(self.n_threads):
+            if not domains.schema.has_levels_of(known.schema):
+                return Adapting(domains, settings, _learn(domains, settings), self._own, table)
             if self._learned is None:  # a file holds only the rows
-                self._learned = [learn_source(part, settings) for part in known.by_response()]
-            learned = self._learned
-            if not domains.schema.has_levels_of(rows.schema):
-                learned = [learn_source(part, settings) for part in domains.by_response()]
-            return Adapting(domains, settings, learned, own, X).with_standards(standards)
+                self._learned = _learn(known, settings)
+        return Adapting(domains, settings, self._learned, self._own, table)
 
-    def _finish(self, job: Adapting, rows: Any, learned: list[Learned] | None) -> Self:
+    def _finish(self, job: Adapting, source: SourceRows, track: Track | None = None) -> Self:
         with working(self.n_threads):
             if self.method == "auto":
                 models, checked = job.predictors()
+                if track := track or job.track():
+                    track = track.replace(forecasters=tuple(c and c.steady for c in checked))
             else:
                 models, checked = [self._vine_model(job.domains, job.settings)], [None]
         record = self._record(job.domains, models, job.setup())
-        return self._commit(record, rows, _learned=learned, _own=job.own, _checked=checked)
+        learned = job.learned if job.domains.schema.has_levels_of(source.schema) else None
+        return self._commit(record, source, track, _learned=learned, _own=job.own, _checked=checked)
 
-    def _commit(self, model: Any, source: Any = None, **more: Any) -> Self:
-        return super()._commit(model, source, **({"_learned": None} | more))
+    def _commit(self, model: Any, source: Any = None, track: Any = None, **more: Any) -> Self:
+        return super()._commit(model, source, track, **({"_learned": None} | more))
 
     def _choice(self, X: Any, n: int, y: Any) -> Choice:
         n = check_count(n, "n", 1)
@@ -320,6 +375,8 @@ class SupervisedEstimator(VineEstimator):
     def _take_back(self, estimator: Any) -> None:
         """After `load`, give it the user's model again."""
         setup = self._fitted.setup
+        if self._track is not None:
+            check_track(self._track, self._fitted.models, self._inputs.width)
         if setup is None or setup.fingerprint is None or setup.fingerprint.answers is None:
             super()._take_back(estimator)
             self._own = OwnModel.of(self.estimator)
@@ -334,6 +391,10 @@ class SupervisedEstimator(VineEstimator):
         assert own is not None
         own.check_same(setup.fingerprint, self._schema, self._classes)
         self._own, self.estimator = own, list(own.models) if several else own.models[0]
+
+
+def _learn(domains: Domains, settings: Settings) -> list[Learned]:
+    return [learn_source(part, settings) for part in domains.by_response()]
 
 
 def _frozen(model: Any) -> Any:

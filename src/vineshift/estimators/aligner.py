@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from .._runtime.types import Name, Seed
 from ..adaptation.alignment import Alignment, fit_alignment
 from ..adaptation.sources import SourceRows
 from ..adaptation.standards import fit_transfer, read_standards
+from ..adaptation.tracking import Track, read_batch, recent_margins
 from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ._base import VineEstimator
@@ -98,7 +100,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
             X, None, sample_domain, X_target=X_target, sample_weight=sample_weight, groups=groups
         )
         source = SourceRows.of(domains.schema, domains.source)
-        return self._commit(self._fit(domains, standards), source)
+        return self._commit(self._fit(domains, standards), source, Track.start(domains))
 
     def adapt(
         self, X_target: Any = None, sample_weight: Any = None, *, standards: Any = None
@@ -109,7 +111,25 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         domains = source.alone
         if X_target is not None or standards is None:
             domains = read_target(domains, X_target, None, sample_weight)
-        return clone(self)._commit(self._fit(domains, standards), source)
+        return clone(self)._commit(self._fit(domains, standards), source, Track.start(domains))
+
+    def update(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """A new aligner that has also seen this later batch of its target. `y` is ignored.
+
+        It is fitted on as many of the latest batches as have best foretold the margins of the next.
+        A map from standards stays as it is, and only `shift_` is renewed.
+        """
+        model, source, track = self._fitted, SourceRows.required(self._source), self._track
+        domains = read_batch(track, model.report is not None, source.alone, X, None, sample_weight)
+        assert domains.target is not None
+        track = track.adding(domains.schema, domains.target) if track else Track.start(domains)
+        assert track is not None
+        domains = replace(domains, target=recent_margins(track.target()))
+        if model.transfer is None:
+            return clone(self)._commit(self._fit(domains, None), source, track)
+        with working(self.n_threads):
+            report = shift_report(domains, check_fraction(self.alpha, "alpha"))
+        return clone(self)._commit(model.replace(report=report), source, track)
 
     def transform(self, X: Any, sample_domain: Any = None) -> Any:
         """Target rows as the source would have recorded them.

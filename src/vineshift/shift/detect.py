@@ -17,7 +17,7 @@ from .._data.levels import with_ordered_levels
 from .._data.schema import Category, Schema
 from .._data.text import seldom_repeats
 from .._recipe import Recipe, recipe_for
-from .._runtime.checks import check_count, check_fraction, check_option
+from .._runtime.checks import check_count, check_effect, check_fraction, check_option
 from .._runtime.types import Flags, Floats, Ints
 from ..vine.structure import Links, edge_labels, heaviest_trees
 from . import response, stretches
@@ -125,7 +125,7 @@ class ShiftTests:
     ) -> None:
         self.alpha = check_fraction(alpha, "alpha")
         self.control = check_option(control, "control", CONTROLS)
-        self.min_effect = _check_effect(min_effect)
+        self.min_effect = check_effect(min_effect)
         if block_length is not None:
             block_length = check_count(block_length, "block_length", 1)
         assert domains.target is not None
@@ -133,13 +133,8 @@ class ShiftTests:
         self._sizes = len(domains.source), len(domains.target)
         source, target = _unweighted(domains.source), _unweighted(domains.target)
         self._domains = replace(domains, source=source, target=target)
-        self.schema, self._response = schema, []
-        if source.y is not None:
-            self._response = [len(schema.names)]
-            self.schema = schema.with_response(schema.unused_name(domains.response_name))
-        if domains.classes is not None:
-            classes = Category(len(schema.names), domains.classes.levels, ordered=False)
-            self.schema = self.schema.replace(categories=(*schema.categories, classes))
+        self.schema = domains.schema_with_response
+        self._response = [] if source.y is None else [len(schema.names)]
         self._groups = None
         if source.groups is not None and target.groups is not None:
             self._groups = source.groups, target.groups
@@ -283,12 +278,6 @@ def _stacked_groups(groups: Sequence[Any], tables: dict[str, Any]) -> np.ndarray
         if np.shape(parts[-1]) != X.shape[:1]:
             raise ValueError(f"groups must have one label for each row of {name}")
     return np.concatenate(parts)
-
-
-def _check_effect(value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-        raise ValueError(f"min_effect must be a non-negative number; got {value!r}")
-    return float(value)
 
 
 def _unweighted(rows: Rows) -> Rows:

@@ -45,22 +45,25 @@ class Evidence(Record, tag="shift-evidence"):
         return np.isfinite(self.noise)
 
     def adjusted(self, control: str = "familywise") -> Floats:
-        """P-values adjusted by Holm's rule, or for "fdr" by Benjamini and Hochberg's."""
-        tested = np.flatnonzero(self.tested & (self.noise > 0))
-        order = tested[np.argsort(self.pvalue[tested])]
-        ranks = np.arange(1, len(order) + 1)
-        adjusted = np.ones_like(self.pvalue)
-        if control == "fdr":
-            scaled = self.pvalue[order] * len(order) / ranks
-            adjusted[order] = np.minimum.accumulate(scaled[::-1])[::-1]
-        else:
-            adjusted[order] = np.maximum.accumulate(self.pvalue[order] * ranks[::-1])
-        return np.minimum(adjusted, 1)
+        tested, result = self.tested & (self.noise > 0), np.ones_like(self.pvalue)
+        result[tested] = adjusted(self.pvalue[tested], control)
+        return result
 
     def verdicts(self, significant: Flags, min_effect: float) -> np.ndarray:
         small = self.effect + 1.5 * self.noise < max(min_effect, _NOTABLE_EFFECT)
         changed = significant & (self.effect >= min_effect)
         return np.where(changed, CHANGED, np.where(small, UNCHANGED, UNDECIDED))
+
+
+def adjusted(pvalues: Floats, control: str = "familywise") -> Floats:
+    """By Holm's rule, or for "fdr" by Benjamini and Hochberg's."""
+    order, result = np.argsort(pvalues), np.empty_like(pvalues)
+    ranks = np.arange(1, len(order) + 1)
+    if control == "fdr":
+        result[order] = np.minimum.accumulate((pvalues[order] * len(order) / ranks)[::-1])[::-1]
+    else:
+        result[order] = np.maximum.accumulate(pvalues[order] * ranks[::-1])
+    return np.minimum(result, 1)
 
 
 def tail_probability(

@@ -15,7 +15,8 @@ from .._runtime.batching import batches, systematic_sample
 from .._runtime.threads import row_orders, thread_count
 from .._runtime.types import Flags, Floats, Ints, Longs
 from . import features
-from .features import BINS, LEVELS
+from .binning import level_places
+from .features import BINS
 from .strengths import pair_strengths
 
 _CELLS_PER_CALL = 2**22
@@ -123,9 +124,7 @@ class Ranks:
     def _bin_levels(self, column: int, codes: Floats) -> None:
         """Bin a category column by its levels, the commonest first."""
         present = codes == codes
-        levels = codes[present].astype(np.int64)
-        places = np.argsort(np.argsort(-np.bincount(levels), kind="stable")) % LEVELS
-        self.bins[column, present] = places[levels]
+        self.bins[column, present] = level_places(codes)[codes[present].astype(np.int64)]
         for side, bins in enumerate(np.split(self.bins[column], self.sizes[:1])):
             self.counts[column, side] = np.bincount(bins, minlength=BINS + 1)
         self.bin_medians[column] = np.nan

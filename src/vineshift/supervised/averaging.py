@@ -87,8 +87,15 @@ class Labelled:
         self.prior, self.priors = prior, priors
         self.anchored = Stack((Chain(()), prior.function))
         sample = Sample.of(rows, source.sample.Y.shape[1] if source.classes else 0)
+        self.used, self.tail = systematic_sample(len(sample), _MOST_LABELS), tail
+        self.ages = self.forecasts = None
+        if rows.ages is not None and rows.forecasts is not None and np.ptp(rows.ages // 1):
+            sample = sample[np.argsort(-rows.ages[sample.rows], kind="stable")]
+            self.ages, self.forecasts = rows.ages[sample.rows], rows.forecasts[sample.rows]
+            sample = replace(sample, groups=self.ages.astype(np.int64))
+            older = max(len(sample) - (half := _MOST_LABELS // 2), 0)
+            self.used = np.r_[systematic_sample(older, half), older : len(sample)]
         self.inputs = self.anchored(inputs := target.inputs_of(rows[sample.rows]))
-        self.used = systematic_sample(len(sample), _MOST_LABELS)
         self.correction = Correction(target, self.anchored(target.inputs), self.inputs[self.used])
         anchor = self.inputs[:, -sample.Y.shape[1] :]
         self.noise_sizes = self.correction.noise_size(self.inputs)[:, 0]
@@ -146,7 +153,8 @@ class Corrected:
     """The posterior mean, and its held-out predictions of the labelled rows."""
 
     def __init__(self, labelled: Labelled) -> None:
-        self.labelled, self.weights = labelled, labelled.sample.weights
+        self.labelled, self.weights = labelled, labelled.sample.weights.copy()
+        self.recency = np.ones(len(self.weights))  # how much each error says of new rows
         posterior = weigh(labelled.problem(self.weights), labelled.priors)
         if np.count_nonzero(doubted := self.weights < labelled.given_weights / 2) > 1:
             # Far labels that predict each other are a part of the target that changed.
@@ -155,7 +163,6 @@ class Corrected:
             nearer = 3 * np.abs(trusting.errors) < np.abs(posterior.errors)
             explained = used[doubted[used] & nearer[:, 0]]
             if len(explained):
-                self.weights = self.weights.copy()
                 self.weights[explained] = labelled.given_weights[explained]
                 posterior = weigh(labelled.problem(self.weights), labelled.priors)
         self.posterior: Posterior = posterior
@@ -171,7 +178,7 @@ class Corrected:
         change = labelled.correction.function(slopes, labelled.priors.modulation)
         change = total(change, constant(level))
         link = Softmax(CLASS_SOFTNESS) if target.source.classes else None
-        self.function = chain(labelled.anchored, total(self.average.function, change), link)
+        self.function: Function = chain(labelled.anchored, total(self.average.function, change), link)
         held_out = np.tensordot(self.average.weights, labelled.predictions, 1)
         if len(used) < len(Y):
             held_out += change(labelled.inputs)

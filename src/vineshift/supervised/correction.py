@@ -4,7 +4,7 @@ An offset and a gain change the response's margin. The other terms change its co
 inputs. They read the target's inputs, and then the *anchor*: the prediction without labels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +60,15 @@ class Correction:
         size = chain(anchor, _noise_size(target))
         self.noise_size = chain(size, affine(1 / np.sqrt(np.mean(size(rows) ** 2)), 0))
 
+    def cross_grams(self, rows: Floats, names: Iterable[str]) -> Floats:
+        """Each named term's inner products between these rows and the labelled ones."""
+        Z = self._standardised(rows)
+        terms = [(t, Z if t.inputs is None else t.inputs(rows)) for t in map(self.terms.__getitem__, names)]
+        return np.array([t.function(t.features.T)(inputs) for t, inputs in terms])
+
     def function(self, slopes: dict[str, Floats], modulation: float) -> Function:
         """The sum of the terms with these slopes, growing with the noise by `modulation`."""
-        terms = [(t.inputs, t.function(slopes[name])) for name, t in self.terms.items()]
+        terms = [(self.terms[k].inputs, self.terms[k].function(b)) for k, b in slopes.items()]
         parts = [chain(inputs, function) for inputs, function in terms if inputs is not None]
         if shared := [function for inputs, function in terms if inputs is None]:
             parts.append(chain(self._standardised, total(*shared)))

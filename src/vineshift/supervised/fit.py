@@ -21,6 +21,7 @@ from .calibration import (
     within,
 )
 from .class_sets import thresholds
+from .drift import Drifting
 from .labels import coverage
 from .model import Columns, Function, Stack, chain
 from .predictive import Noise, Predictor
@@ -106,7 +107,10 @@ def weigh_target(
     source, priors = learned.source, priors_for(learned.source.classes)
     target = Target.of(source, domains.schema, domains.target, report, settings.assume, own)
     prior, rows = Average.without_labels(target, priors), labelled_rows(domains.target)
-    return prior, Corrected(Labelled(prior, rows, priors, learned.tail)) if len(rows) else None
+    if not len(rows):
+        return prior, None
+    labelled = Labelled(prior, rows, priors, learned.tail)
+    return prior, Corrected(labelled) if labelled.ages is None else Drifting(labelled)
 
 
 def adapted_predictor(
@@ -130,6 +134,15 @@ def adapted_predictor(
     )  # fmt: skip
 
 
+def steady_forecaster(domains: Domains, corrected: Corrected | None) -> Function | None:
+    """From a predictor's rows to the part of it that takes the target to be steady, if not all."""
+    if not isinstance(corrected, Drifting):
+        return None
+    target = corrected.average.target
+    encoder = _with_given(target.encoder, domains, target.given)
+    return chain(encoder, target.to_inputs, corrected.steady)
+
+
 def _with_given(encoder: Function, domains: Domains, count: int) -> Function:
     d = len(domains.schema.names)
     return Stack((chain(Columns(0, d), encoder), Columns(d, d + count))) if count else encoder
@@ -138,7 +151,7 @@ def _with_given(encoder: Function, domains: Domains, count: int) -> Function:
 def _class_thresholds(chances: Floats, corrected: Corrected | None, log_error: float) -> Floats:
     if corrected is None:
         return thresholds(chances[:0], chances[:0], np.empty(0), chances, log_error)
-    weights = corrected.weights * (1 - corrected.labelled.atypical) + 1e-9
+    weights = corrected.weights * corrected.recency * (1 - corrected.labelled.atypical) + 1e-9
     return thresholds(corrected.held_out, corrected.labelled.sample.Y, weights, chances, log_error)
 
 
@@ -169,7 +182,8 @@ def _calibrated(
         mean = inside(corrected.held_out)[:, 0]
         covariates = scale.covariates(features, mean)[0]
         scale, widening = beside_labels(scale, features, target.features)
-        held = HeldOut(sample.Y[:, 0], mean, corrected.weights, covariates, widening)
+        weights = corrected.weights * corrected.recency / corrected.recency.mean()
+        held = HeldOut(sample.Y[:, 0], mean, weights, covariates, widening)
     function = chain((corrected or prior).function, inside)
     noise, reach = calibrate_target(
         start, scale, function(target.inputs)[:, 0], held, expected=log_error,
@@ -188,6 +202,7 @@ def _trust(corrected: Corrected) -> Trust:
         count = len(np.unique(groups))
         independent = n / (1 + (n / count - 1) * between / (between + within + 1e-100))
         units = count if labelled.folds.kind == "groups" else n
+        independent *= corrected.recency.mean() ** 2 / np.mean(corrected.recency**2)
     evidence = target.evidence | {"few": 1 / np.sqrt(independent)}
     return Trust(
         independent=independent,

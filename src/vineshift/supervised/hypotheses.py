@@ -13,7 +13,7 @@ import numpy as np
 from .._rows.folds import make_folds
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
-from .learners.linear import fit_linear
+from .learners.linear import fit_lines
 from .learners.task import Task
 from .model import Columns, Function, Linear, Mapped, Softmax, Stack, Sum, chain, constant
 from .sample import FOLDS, Sample
@@ -116,7 +116,7 @@ def _self_trained(target: Target, labelled: Sample, teacher: Hypothesis) -> Hypo
     guesses = np.eye(chances.shape[1])[chances.argmax(1)]
     weights = np.r_[_TARGET_WEIGHT * labelled.weights, chances.max(1) ** 2]
     Y, folds = np.r_[labelled.Y, guesses], make_folds(len(Z), FOLDS)
-    line = fit_linear(Task(Z=Z, Y=Y, weights=weights, folds=folds, classes=True))
+    line = fit_lines(Task(Z=Z, Y=Y, weights=weights, folds=folds, classes=True))[-1]
     function = Sum((teacher.function, chain(target.standardised, line.function)), np.full(2, 1 / 2))
     assert teacher.held_out is not None
     held_out = (teacher.held_out + line.held_out[:n]) / 2

@@ -16,6 +16,7 @@ from .model import Function, Stack, chain
 from .source import Source
 
 ADAPTED, SOURCE_ONLY = "adapted", "source only"
+FORWARD = "later batches"
 _CONFIDENCE = 0.975
 _NOTABLE_REACH = 1.2
 _NOTABLY_ATYPICAL = 0.2
@@ -40,7 +41,8 @@ class Validation(Record, tag="validation"):
     metric : str
     n_labelled : int
     held_out : str
-        What was left out at a time: "rows", "blocks" of consecutive rows or "groups".
+        What was left out at a time: "rows", "blocks" of consecutive rows or "groups". After
+        `update` it is "later batches": errors are of forecasts, and recent ones count most.
     reach : float
         Blocks or groups may show only part of the target. Errors on the whole of it are taken to
         be this many times the held-out ones, and intervals are that much wider.
@@ -171,18 +173,22 @@ def validate_target(
         elif hypothesis.kind != TARGET_ONLY:
             by_domain += weight * source.domain_shares
     comparison, typical = _comparison({}, np.empty((0, 1)), np.empty(0), None, source.classes), True
+    held_out = "rows"
     if corrected:
         labelled, typical = corrected.labelled, corrected.labelled.atypical < _NOTABLY_ATYPICAL
         predictions = _rivals(corrected) | {ADAPTED: corrected.held_out}
+        weights, held_out = corrected.weights * corrected.recency, labelled.folds.kind
+        if labelled.ages is not None:  # the other models made no forecasts
+            predictions, held_out = {k: predictions[k] for k in (SOURCE_ONLY, ADAPTED)}, FORWARD
         comparison = _comparison(
-            predictions, labelled.sample.Y, corrected.weights, labelled.folds.of_row, source.classes
+            predictions, labelled.sample.Y, weights, labelled.folds.of_row, source.classes
         )
         if comparison["verdict"] == "helped" and not typical:
             comparison["verdict"] = "unclear"
     return Validation(
         **comparison,
         typical=typical,
-        held_out=corrected.labelled.folds.kind if corrected else "rows",
+        held_out=held_out,
         assumed=max(kinds, key=kinds.__getitem__),
         hypotheses=kinds,
         source_labels=source.domains,
@@ -236,7 +242,8 @@ def _comparison(
     if ADAPTED in losses:
         gain, error = estimate(losses[SOURCE_ONLY] - losses[ADAPTED])
         slack = _CHANCE_ERRORS / len(Y) if classes else 0
-        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ losses[TARGET_ONLY] + slack
+        alone = losses.get(TARGET_ONLY, losses[ADAPTED])
+        behind = shares @ losses[ADAPTED] > _FAR_BEHIND * shares @ alone + slack
         clear = abs(gain) > error * stdtrit(count - 1, _CONFIDENCE)
         verdict = "hurt" if gain < 0 else "unclear" if behind else "helped"
         found["verdict"] = verdict if clear else "unclear"

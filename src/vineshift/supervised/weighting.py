@@ -105,7 +105,7 @@ def weigh(problem: Problem, priors: Priors) -> Posterior:
         """The last two axes are settings and hypotheses."""
         logs = log_roots + priors.freedom / 2 * np.log(scales)
         logs = logs - (rows + priors.freedom) / 2 * np.log(squares + charges + scales)
-        logs = log_prior + np.exp(priors.temper @ [1, log_count]) * logs
+        logs = log_prior + np.exp(priors.temper @ [1, log_count, np.log(max(k - 1, 1))]) * logs
         return softmax(logs.reshape(*logs.shape[:-2], -1), axis=-1).reshape(logs.shape)
 
     errors, lost_squares, lost_roots, sizes = _without_folds(roots, solved, problem.folds)

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _kernels
 from .._data.index import in_row_order
 from .._data.levels import order_levels
+from .._data.partitions import sampled
 from .._data.schema import UNSEEN, Schema
 from .._data.tables import point_out_codes, read_table
 from .._io.records import Record, expect
@@ -105,7 +106,9 @@ class Vine(Record, tag="vine"):
         >>> sorted(sorted(edge.pair) for edge in Vine.from_data(X).trees[0])
         [[0, 1], [1, 2]]
         """
+        X, *_, by_row = sampled(X, None, None, None, sample_weight=sample_weight)
         recipe, table = recipe_for(method, max_trees, criterion), read_table(X)
+        sample_weight = by_row["sample_weight"]
         point_out_codes([table])
         weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(table.values))
         values, schema = order_levels(table.values, table.schema, weights)

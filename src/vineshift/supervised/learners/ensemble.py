@@ -14,12 +14,13 @@ from ..._runtime.types import Floats
 from ..model import Exp, Function, Stack, Sum, affine, chain, total
 from ..preprocessing import Imputer, Standardiser, leverage_weights
 from .boosting import fit_boosting
-from .linear import fit_linear
+from .linear import fit_lines
 from .process import Basis, fit_process
 from .task import Fit, Task
 
 _NOISE_POWER = 2  # of a skewed response's level, to give its noise's variance
 _STACKING_PENALTY = 0.05
+_CHECKED = 0.99  # the quantile of a learner's predictions up to which they count as checked
 _LINEAR_ENOUGH = 1.05  # the line's error over the process's, below which trees start from the line
 
 
@@ -51,8 +52,10 @@ class Scale(NamedTuple):
         if len(scale.logged):
             centre, spread, Y = scale.log_centre[0], scale.log_spread[0], self.task.Y
             variance = np.average((Y - fit.held_out)[:, 0] ** 2, weights=self.task.weights)
-            ceiling = float(np.clip(centre + spread * Y.max(), 0, 30))
-            growth = Exp(float(spread * min(np.sqrt(variance), 1)), ceiling)
+            noise = float(spread * min(np.sqrt(variance), 1))
+            # Past the predictions that were checked, growth is no longer exponential.
+            highest = min(spread * np.quantile(fit.held_out, _CHECKED) + noise, spread * Y.max())
+            growth = Exp(noise, float(np.clip(centre + highest, 0, 30)))
             link = chain(affine(spread, centre), growth, affine(1, -1), link)
         # A wild input can throw one held-out prediction so far that it would set the noise.
         low, high = self.task.Y.min(), self.task.Y.max()
@@ -106,8 +109,8 @@ class Ensemble:
 def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     """To add a learner, append a member with its `Fit` of a scale's task here."""
     last, task, plain = len(scales) - 1, scales[-1].task, scales[0].task
-    members = [Member("linear", last, line := fit_linear(task))]
-    process, basis = fit_process(task)
+    members = [Member("linear", last, fit) for fit in fit_lines(task)]
+    line, (process, basis) = members[0].fit, fit_process(task)
     importance = basis.kernel.inverse_lengths
     # Where a line explains nearly all, trees start from it, and so carry its trend past the data.
     errors = [task.weights @ ((fit.held_out - task.Y) ** 2).sum(1) for fit in (line, process)]
@@ -121,7 +124,7 @@ def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
         weights = plain.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
         plain = replace(plain, weights=weights / weights.mean())
     if last:
-        members.insert(0, Member("linear", 0, fit_linear(plain)))
+        members.insert(0, Member("linear", 0, fit_lines(plain)[0]))
     return sorted(members, key=lambda member: member.scale), basis
 
 

@@ -1,0 +1,1 @@
+"""Sequential tests of a stream against a reference. docs/monitoring.md has the method."""
