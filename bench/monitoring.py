@@ -162,10 +162,10 @@ def first_alarm(start: Callable, stream: Stream, ignored: int = 0) -> float:
 
 def _table(cases: dict, runs: int, summary: Callable, ignored: int = 0) -> None:
     for name, draw in cases.items():
-        found = {
-            detector: summary([first_alarm(start, draw(np.random.default_rng(seed)), ignored) for seed in range(runs)])
-            for detector, start in DETECTORS.items()
-        }  # fmt: skip
+        found = {}
+        for detector, start in DETECTORS.items():
+            streams = (draw(np.random.default_rng(seed)) for seed in range(runs))
+            found[detector] = summary([first_alarm(start, stream, ignored) for stream in streams])
         print(f"{name:45}", *(f"{k} {v:<6.3g}" for k, v in found.items()), flush=True)
 
 

@@ -59,7 +59,8 @@ def follow(name: str, seed: int = 0, late: int = 0) -> dict[str, float]:
     own = refitted = boosting(random_state=0).fit(X[seen], y[seen])
     periods, bias, found = np.array_split(np.arange(n_source, len(y)), count), 0.0, []
     for k, rows in enumerate(periods):
-        guesses = answer(model, rows), answer(source, rows), answer(own, rows) + bias, answer(refitted, rows)  # fmt: skip
+        guesses = [answer(one, rows) for one in (model, source, refitted, own)]
+        guesses[-1] += bias
         if classes:
             covered = (model.predict_set(X[rows]) * truth[rows]).sum(1).mean()
         else:
@@ -81,7 +82,7 @@ def follow(name: str, seed: int = 0, late: int = 0) -> dict[str, float]:
     claimed = model.validation_.errors["adapted"]
     return {
         "best plain fix": ours / min(plain), "unadapted": ours / unadapted, "covers": covered,
-        "claimed over real RMSE": np.nan if classes else claimed / np.sqrt(ours), "seconds": seconds,
+        "claimed over real": np.nan if classes else claimed / np.sqrt(ours), "seconds": seconds,
     }  # fmt: skip
 
 

@@ -168,7 +168,7 @@ def test_rows_and_columns_are_chosen(read):
 
 def test_written_text_cannot_run_as_a_formula_and_reads_back(read, tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "@x", "-", "a;=b"], "value": [-1.5, 2, 3, 4]})
-    write_table(frame, str(tmp_path / "out.csv"))
+    write_table([frame], str(tmp_path / "out.csv"))
     cells = pd.read_csv(tmp_path / "out.csv")
     assert cells["'=name"].tolist() == ["'=1+1", "'@x", "'-", "a;=b"]
     assert '"a;=b"' in (tmp_path / "out.csv").read_text()

@@ -1,5 +1,6 @@
 """joblib and a real Dask cluster on loopback give the local results."""
 
+import os
 import warnings
 from functools import partial
 
@@ -15,6 +16,7 @@ import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
 import vineshift as vs  # noqa: E402
+from bench.monitoring import chain, series  # noqa: E402
 from vineshift import parallel  # noqa: E402
 
 from .jobs import METHODS, SUPERVISED, output, rows  # noqa: E402
@@ -253,3 +255,83 @@ def test_an_identifier_that_the_model_ignores_may_be_there_or_not():
     for given in (table, table.drop(columns="client")):
         predictions = np.concatenate(list(parallel.apply(model, pieces(given))))
         np.testing.assert_allclose(predictions, model.predict(X))
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    monkeypatch.setattr("vineshift._data.partitions._SAMPLE_ROWS", (4000, 4000))
+
+
+def changed_tables():
+    rng = np.random.default_rng(0)
+    old, new = (
+        pd.DataFrame(chain(rng, n, 5, link), columns=list("abcde")).assign(
+            kind=lambda rows: np.where(rows["a"] > 0.5, "up", "down"),
+            a=lambda rows: rows["a"].mask(rng.random(len(rows)) < 0.1),
+            c=lambda rows: rows["c"].round(1),
+        )
+        for n, link in ((60_000, 0.7), (40_000, 0.66))
+    )
+    return old, new.assign(b=new["b"] + 0.06)
+
+
+def test_shift_on_a_cluster_agrees_with_memory(client, small_samples):
+    old, new = changed_tables()
+    expected = vs.detect_shift(old, new)
+    found = parallel.detect_shift(*(dd.from_pandas(t, npartitions=7) for t in (old, new)))
+    assert found.changed_margins == expected.changed_margins == ["b"]
+    assert found.changed_copulas == expected.changed_copulas == [("d", "e", ())]
+    assert found.sizes == expected.sizes
+    np.testing.assert_array_equal(found.evidence.rows[:6], expected.evidence.rows[:6])
+    np.testing.assert_allclose(found.missing, expected.missing)
+    effects = [
+        {f.label: f.effect for f in r.factors if f.verdict == "changed"} for r in (found, expected)
+    ]
+    assert effects[0] == pytest.approx(effects[1], abs=0.006)
+    chunks = [(t[start : start + 9000] for start in range(0, len(t), 9000)) for t in (old, new)]
+    np.testing.assert_allclose(
+        parallel.detect_shift(*chunks).evidence.pvalue, found.evidence.pvalue, 1e-4
+    )
+
+
+def test_tables_that_fit_the_sample_get_the_report_of_memory():
+    old, new = (frame("VineRegressor", 300, seed) for seed in (0, 1))
+    found = parallel.detect_shift([old[:100], old[100:]], dd.from_pandas(new, 3), response="y")
+    expected = vs.detect_shift(
+        old.drop(columns="y"), new.drop(columns="y"), y_source=old.y, y_target=new.y
+    )
+    assert found.to_dict() == expected.to_dict()
+    with pytest.raises(ValueError, match="target has no rows"):
+        parallel.detect_shift([old], iter([]))
+
+
+def test_long_series_keep_the_level(small_samples):
+    tables = (series(np.random.default_rng(seed), 60_000) for seed in range(10))
+    assert sum(parallel.detect_shift([X[:45_000]], [X[45_000:]]).any_change for X in tables) <= 1
+
+
+def test_a_worker_that_is_killed_changes_nothing(client, small_samples, tmp_path):
+    def fragile(rows, readings=tmp_path):
+        if len(rows) > 100 and rows.index[0] == 0:
+            (readings / str(count := len(list(readings.iterdir())))).touch()
+            if count == 2:  # the reading that sums
+                os._exit(1)
+        return rows
+
+    old, new = (dd.from_pandas(t, npartitions=5) for t in changed_tables())
+    expected = parallel.detect_shift(old, new)
+    found = parallel.detect_shift(old, new.map_partitions(fragile, meta=new._meta))
+    assert len(list(tmp_path.iterdir())) == 4 and found.to_dict() == expected.to_dict()
+    client.wait_for_workers(2)
+
+
+def test_fit_samples_a_dask_frame_and_keeps_its_few_labels(client, small_samples):
+    table = frame("VineRegressor", 30_000)
+    on_target = table.index >= 21_000
+    table["y"] = (table["y"] + 5 * on_target).mask(on_target & (table.index % 500 > 0))
+    lazy = dd.from_pandas(table.assign(domain=-1 * on_target), npartitions=6)
+    model = vs.VineRegressor().fit(lazy[["a", "b", "c"]], lazy["y"], lazy["domain"])
+    assert model.shift_.sizes == (4000, 4020) and model.validation_.n_labelled == 20
+    assert model.validation_.verdict == "helped"
+    vine = vs.Vine.from_data(lazy[["a", "b"]], sample_weight=np.ones(30_000))
+    assert vine.margins[0].cdf([table["a"].median()]) == pytest.approx(0.5, abs=0.03)

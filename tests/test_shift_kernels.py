@@ -7,6 +7,7 @@ from scipy import stats
 from tests.twins import shift as twin
 from vineshift import _kernels
 from vineshift.shift import features
+from vineshift.shift.binning import Bins
 from vineshift.shift.evidence import Evidence, tail_probability
 
 PAIR = np.array([[0, 1]], np.int32)
@@ -126,3 +127,23 @@ def test_kernels_refuse_indices_outside_their_arrays():
         _kernels.pair_moments(ranks, 10, PAIR, tables, 1)
     with pytest.raises(ValueError, match="outside"):
         _kernels.pair_block_sums(ranks, 10, 0 * PAIR, tables, np.full(20, 2, np.int32), 2, 1)
+
+
+@given(sizes, st.sampled_from([0, 1, 9]))
+def test_fixed_bins_match_their_twin_and_keep_ties_whole(n, decimals):
+    values = stacked(n, 300, 0.1, decimals)
+    bins = Bins.of(values[:, :n].copy())
+    np.testing.assert_array_equal(bins(values), twin.bin_columns(values, bins.edges))
+    known = values[:, :n]
+    np.testing.assert_array_equal(bins(known.astype(np.float32).astype(float)), bins(known))
+    assert not np.isin(bins(known), (0, twin.BINS - 1)).any()
+
+
+@given(st.integers(8, 64), st.sampled_from([0, 0.3]), st.sampled_from([0, 9]))
+def test_block_correlations_match_their_twin(length, gaps, decimals):
+    values, table = stacked(length, 2 * length + 3, gaps, decimals), features.eigenfunctions()
+    table = table[:, :2].T.copy()
+    found = _kernels.block_correlations(values, PAIR, np.array([6], np.int32), length, table, 1)
+    blocks = np.split(values[:, : 3 * length], 3, axis=1)
+    expected = [twin.block_correlations(*block, 6, table) for block in blocks]
+    np.testing.assert_allclose(found[0], expected, atol=1e-9)

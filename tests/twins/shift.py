@@ -61,3 +61,19 @@ def pair_influences(u, v, tables):
     through_ranks = raises(a) @ products(slope[a], value[b])
     through_ranks += raises(b) @ products(value[a], slope[b])
     return own.mean(0), own - own.mean(0) + through_ranks * BINS / len(u)
+
+
+def bin_columns(values, edges):
+    below = (edges[:, :, None] < values[:, None]).sum(1)
+    return np.where(np.isnan(values), BINS, below)
+
+
+def block_correlations(x, y, fewest, table):
+    """Of one block."""
+    complete = ~np.isnan(x + y)
+    if complete.sum() < fewest:
+        return np.full(4, np.nan)
+    first, second = (table[:, rank_bins(values[complete])] for values in (x, y))
+    varies = np.outer(np.ptp(first, axis=1), np.ptp(second, axis=1)) > 1e-9
+    with np.errstate(all="ignore"):
+        return np.where(varies, np.corrcoef(first, second)[:2, 2:], np.nan).ravel()

@@ -56,10 +56,13 @@ class Partitions:
         if self._is_dask:
             table = in_whole_rows(table)
             self._parts, self.n_columns = delayed_parts(table), table.shape[1]
-            lengths = list(table.map_partitions(len).compute() if hasattr(table, "columns") else table.chunks[0])  # fmt: skip
+            is_frame = hasattr(table, "columns")
+            lengths = list(table.map_partitions(len).compute() if is_frame else table.chunks[0])
             lengths = list(self.map(_length)) if np.isnan(lengths).any() else lengths
         else:
-            if isinstance(table, str) or not (hasattr(table, "shape") or isinstance(table, Iterable)):
+            if isinstance(table, str) or not (
+                hasattr(table, "shape") or isinstance(table, Iterable)
+            ):
                 raise TypeError(f"{name} must be a Dask collection or an iterable of tables")
             table, lengths = [table] if hasattr(table, "shape") else table, []
             for part in steps(table, f"reading {name}"):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .. import _kernels
 from .._io.records import Record, expect
 from .._runtime.threads import thread_count
-from .._runtime.types import Floats, Ints, Longs
+from .._runtime.types import Floats, Longs
 
 MOST_ROWS = 2**16
 _JUDGED_ROWS = 4096

@@ -82,7 +82,9 @@ class SourceRows(Record, tag="source-rows"):
     @classmethod
     def required(cls, kept: Any) -> SourceRows:
         if not isinstance(kept, cls):
-            raise ValueError("adapt and update need the source's rows: save the model with keep_source=True")
+            raise ValueError(
+                "adapt and update need the source's rows: save the model with keep_source=True"
+            )
         return kept
 
     @property

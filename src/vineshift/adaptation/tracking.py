@@ -1,4 +1,4 @@
-"""What is kept of a target that arrives in batches. It is bounded, and so is the cost of a batch."""
+"""What is kept of a target that arrives in batches. It is bounded, and so is a batch's cost."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def recent_margins(rows: Rows) -> Rows:
     cuts = np.sort(rows.X[systematic_sample(len(rows), 512)], axis=0)
     cuts, X = cuts[np.arange(1, 8) * len(cuts) // 8], rows.X[:, None]
     starts = np.flatnonzero(np.diff(rows.ages // 1, prepend=-1))
-    below = np.add.reduceat(np.concatenate([X <= cuts, X == X], axis=1), starts, dtype=float)
+    below = np.add.reduceat(np.concatenate([cuts >= X, X == X], axis=1), starts, dtype=float)
     running, count = np.concatenate([0 * below[:1], below[::-1].cumsum(0)]), len(starts)
 
     def shares(first: Longs, stop: Longs) -> Floats:
@@ -136,7 +136,7 @@ def recent_margins(rows: Rows) -> Rows:
 def _labelled(rows: Rows) -> np.ndarray:
     if rows.y is None:
         return np.zeros(len(rows), bool)
-    return ~np.isnan(rows.y.reshape(len(rows), -1)).all(1)
+    return np.asarray(~np.isnan(rows.y).reshape(len(rows), rows.y[:1].size).all(1))
 
 
 def _joined(old: Rows, new: Rows) -> Rows:

@@ -9,6 +9,7 @@ from .. import __version__
 from .console import BAD_INPUT, SHIFTED
 
 KINDS = ("regressor", "classifier", "density", "aligner")
+PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 _FORMATS = "CSV, gzipped CSV, Parquet or an Excel workbook"
 _LIST: dict[str, Any] = {"action": "append", "default": []}
 
@@ -41,6 +42,12 @@ def build_parser() -> ArgumentParser:
         ("predict", "apply a model to each row of a table", (_applying, _predict, _reading)),
         ("evaluate", "score a model on a table", (_applying, _evaluate, _reading)),
         ("sample", "draw rows from a density model", (_sample,)),
+        ("monitor", "follow a stream, one file a run", (_monitor, _periods, _reading)),
+        (
+            "update",
+            "give a model a later batch of its target",
+            (_applying, _update, _periods, _reading),
+        ),
         ("demo", "adapt a model on data that scikit-learn bundles", ()),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -78,6 +85,7 @@ def _fit(parser: ArgumentParser) -> None:
         help="use N random target labels, and score on the rest with and without adaptation",
     )
     add("--seed", type=_count(0), default=0, metavar="N", help="for --labels (default 0)")
+    add("--keep-source", action="store_true", help="also save the rows that update needs")
     add(
         "--standards", nargs=2, metavar="FILE", help="the same samples on the source and the target"
     )
@@ -129,6 +137,36 @@ def _sample(parser: ArgumentParser) -> None:
     add("--given", **_LIST, type=_setting, metavar="COLUMN=VALUE", help="hold a column fixed")
     add("--seed", type=_count(0), metavar="N", help="by default each run draws other rows")
     _table_output(parser)
+
+
+def _monitor(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="state", help="kept from run to run; the first run sets the reference")
+    add("file", help=_FORMATS)
+    add("--accept", action="store_true", help="take this file as the new reference")
+    add("--html", metavar="FILE", help="also write factors against time as one page")
+    add("--top", type=_count(1), default=10, metavar="N", help="changes to list (default 10)")
+    add = parser.add_argument_group("set by the first run").add_argument
+    add("--reference", type=_count(1), metavar="N", help="with --time, the periods that it takes")
+    add("-y", "--response", **_LIST, metavar="COLUMN", help="also follow its relation to the rest")
+    add("--columns", **_LIST, metavar="COLUMNS", help="use only these; * and ? are wildcards")
+    add("--text", **_LIST, metavar="COLUMNS", help="take these as categories, exactly as written")
+    add("--season", metavar="COLUMN", help="compare rows that have the same value there")
+    add("--alpha", type=_fraction, help="chance of any false alarm, ever (default 0.05)")
+    add("--min-effect", type=_size, metavar="SIZE", help="ignore smaller changes")
+    add("--block-length", type=_count(1), metavar="N", help="1 if the rows' order means nothing")
+
+
+def _update(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="MODEL", help="by default the model's own file is replaced")
+    add("-y", "--response", **_LIST, metavar="COLUMNS", help="if not named as at fitting")
+
+
+def _periods(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("one file of several periods").add_argument
+    add("--time", metavar="COLUMN", help="dates like 2024-12-31 23:00, or numbers")
+    add("--every", type=_period, metavar="PERIOD", help=f"{', '.join(PERIODS)}, or a number")
 
 
 def _table_output(parser: ArgumentParser) -> None:
@@ -193,6 +231,12 @@ def _size(text: str) -> float:
     if not re.fullmatch(r"\d+\.?\d*|\.\d+", text):
         raise ArgumentTypeError(f"must be a number from 0 up; got {text!r}")
     return float(text)
+
+
+def _period(text: str) -> str:
+    if text not in PERIODS and not (re.fullmatch(r"\d+\.?\d*|\.\d+", text) and float(text)):
+        raise ArgumentTypeError(f"must be {', '.join(PERIODS)} or a number above 0; got {text!r}")
+    return text
 
 
 def _fraction(text: str) -> float:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from .._data.text import MISSING_WORDS, mostly_numbers
 from .._runtime.checks import listing
 from .._runtime.limits import MAX_MAGNITUDE
-from .._runtime.types import Floats
+from .._runtime.types import Flags, Floats
 from .sheet import Sheet, is_number, tidy
 
 NUMBERS, BOOLEANS, TEXT, DATES, EMPTY = "numbers", "booleans", "text", "dates", "empty"
@@ -38,8 +38,11 @@ _POINT_AND_THREE = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 class Reader:
     """Interprets the columns of one sheet."""
 
-    def __init__(self, sheet: Sheet, options: Namespace) -> None:
+    def __init__(self, sheet: Sheet, options: Namespace, first: Reader | None = None) -> None:
+        """A later piece of a file is read in the notation of the `first`."""
         self.sheet, self._options = sheet, options
+        if first is not None:
+            self.decimal, self._point_is_unsure = first.decimal, first._point_is_unsure
         self._always_missing = {"", *map(tidy, options.missing)}
         self._levels: dict[str, set[str]] = {}
         self._missing = pa.array([*MISSING_WORDS, *map(tidy, options.missing)])
@@ -111,22 +114,31 @@ class Reader:
 
     def matches(self, name: str, lists: Iterable[str], option: str) -> np.ndarray:
         """Which rows hold one of the comma-separated values. 2015 matches 2015.0."""
+        chosen, absent = self.matching(name, lists, option)
+        if absent:
+            raise ValueError(next(iter(absent.values())))
+        return chosen
+
+    def matching(
+        self, name: str, lists: Iterable[str], option: str
+    ) -> tuple[Flags, dict[str, str]]:
+        """Those rows, and an error message for each value that none has."""
         coded = self.sheet.columns[name].cast(pa.string()).fill_null("").dictionary_encode()
         levels = [tidy(level) for level in coded.dictionary.to_pylist()]
         keys = [_key(level) for level in levels]
-        chosen = np.zeros(len(levels), bool)
+        chosen, absent = np.zeros(len(levels), bool), {}
         for text in lists:
             for value in map(tidy, [text] if tidy(text) in levels else text.split(",")):
                 exact = value in levels and not is_number(value)
                 wanted = _key(value)
                 found = [x == value for x in levels] if exact else [key == wanted for key in keys]
                 if not any(found):
-                    raise ValueError(
+                    absent[value] = (
                         f"{option}: no row of {self.sheet.path} has {name} = {value!r}; "
                         f"it has {self.levels(name)}"
                     )
-                chosen |= found
-        return chosen[coded.indices.to_numpy()]
+                chosen |= np.array(found, bool)
+        return chosen[coded.indices.to_numpy()], absent
 
     def levels(self, name: str) -> str:
         return listing(self.sheet.columns[name].cast(pa.string()).unique().to_pylist(), 12)

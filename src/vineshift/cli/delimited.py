@@ -4,7 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,35 +21,68 @@ _SEPARATORS = "\t;|,"  # in a tie the comma loses: it may be a decimal mark
 _BLOCK_SIZE = 2**24
 _QUOTED_CELL = re.compile(r'"((?:[^"]++|"")*+)"')
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
+_REMEDY = "pass one --encoding for each file in their order, such as --encoding"
+_MOST_CELL_DOUBLINGS = 24
 _FEWEST_SEPARATORS = 4  # in lines of text alone, before they can pass for rows
 
 
 def decode(data: bytes, encoding: str, shared: bool) -> str:
     """`shared` says that the encoding was not chosen for this file alone."""
-    remedy = "pass one --encoding for each file in their order, such as --encoding"
-    try:
+    with decoding(encoding, shared):
         if shared and _would_garble(data, encoding):
             raise ValueError(
                 f"it is UTF-8 text, which --encoding {encoding} would garble; "
-                f"{remedy} utf-8,{encoding} or {encoding},utf-8"
+                f"{_REMEDY} utf-8,{encoding} or {encoding},utf-8"
             )
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding)
+
+
+@contextmanager
+def decoding(encoding: str, shared: bool) -> Iterator[None]:
+    try:
+        yield
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known encoding") from None
     except UnicodeError:
-        advice = f"{remedy} utf-8,cp1252" if shared else "pass --encoding, such as cp1252 or utf-16"
+        advice = (
+            f"{_REMEDY} utf-8,cp1252" if shared else "pass --encoding, such as cp1252 or utf-16"
+        )
         raise ValueError(f"it is not {encoding} text; {advice}") from None
 
 
-def read_delimited(
-    text: str, path: str, separator: str | None, header_row: int | None, notes: list[str]
-) -> tuple[Sheet, list[str]]:
-    separator, sample = _choose_separator(text, separator)
-    if spanning := _check_quotes(text, separator, usual_width(sample)[0]):
-        notes.append(
-            f"{path}: read {counted(len(spanning), 'quoted cell')} of several lines, "
-            f"the first in row {spanning[0]}"
-        )
+def read_delimited(text: str, path: str, *options: Any) -> tuple[Sheet, list[str]]:
+    return next(_sheets(text, lambda _: iter(()), path, *options))
+
+
+def read_delimited_pieces(
+    file: TextIO, size: int, path: str, *options: Any
+) -> Iterator[tuple[Sheet, list[str]]]:
+    """Pieces of about `size` characters. The options are the separator, header row and notes."""
+
+    def completed(text: str, separator: str) -> str:
+        """To the end of a row, which a quoted cell may put some lines further."""
+        for doubling in range(_MOST_CELL_DOUBLINGS):
+            if all(cell for _, cell in _spanning_quotes(text, separator)):
+                break
+            text += "".join(file.readlines(2**doubling))
+        return text
+
+    def later(separator: str) -> Iterator[str]:
+        while text := file.read(size) + file.readline():
+            yield completed(text, separator)
+
+    first = file.read(size) + file.readline()
+    return _sheets(completed(first, _choose_separator(first, options[0])[0]), later, path, *options)
+
+
+def _sheets(
+    first: str, later: Callable[[str], Iterator[str]], path: str, separator: str | None,
+    header_row: int | None, notes: list[str],
+) -> Iterator[tuple[Sheet, list[str]]]:  # fmt: skip
+    first = first.removeprefix("\ufeff")
+    separator, sample = _choose_separator(first, separator)
+    width, above = usual_width(sample)[0], 0
+    spanning = _check_quotes(first, separator, width, above)
     header, names = read_header(sample, header_row, path, notes)
     if header_row is None and len(names) == 1:
         lines = [row[0] for row in sample[header - 1 :] if len(row) == 1 and row[0]]
@@ -54,18 +90,27 @@ def read_delimited(
             raise ValueError(
                 "it has no commas, semicolons or tabs; pass --separator, such as space"
             )
-    table, uneven = _parse(text, separator, len(names))
-    for row in uneven:
-        if row.number > header and row.text.strip(f' \t"{separator}'):
-            remedy = "check its quotes, mend" if '"' in row.text else "mend"
-            raise ValueError(
-                f"row {row.number} has {counted(row.actual_columns, 'cell')} but the header in row "
-                f"{header} has {len(names)}: {row.text[:60]!r}; {remedy} or delete it, or pass "
-                "--separator or --header-row"
+    for text in chain([first], later(separator)):
+        spanning = _check_quotes(text, separator, width, above) if above else spanning
+        if spanning:
+            notes.append(
+                f"{path}: read {counted(len(spanning), 'quoted cell')} of several lines, "
+                f"the first in row {spanning[0]}"
             )
-    rows = np.delete(np.arange(1, len(table) + len(uneven) + 1), [r.number - 1 for r in uneven])
-    columns = {key: trimmed(table[key].combine_chunks()) for key in table.column_names}
-    return rows_below(Sheet(path, columns, rows, separator), header), names
+        table, uneven = _parse(text, separator, len(names))
+        for row in uneven:
+            if above + row.number > header and row.text.strip(f' \t"{separator}'):
+                remedy = "check its quotes, mend" if '"' in row.text else "mend"
+                raise ValueError(
+                    f"row {above + row.number} has {counted(row.actual_columns, 'cell')} but the "
+                    f"header in row {header} has {len(names)}: {row.text[:60]!r}; {remedy} or "
+                    "delete it, or pass --separator or --header-row"
+                )
+        count = len(table) + len(uneven)
+        rows = above + np.delete(np.arange(1, count + 1), [row.number - 1 for row in uneven])
+        columns = {key: trimmed(table[key].combine_chunks()) for key in table.column_names}
+        yield rows_below(Sheet(path, columns, rows, separator), header), names
+        above += count
 
 
 def _would_garble(data: bytes, encoding: str) -> bool:
@@ -86,7 +131,7 @@ def _parse(text: str, separator: str, width: int) -> tuple[pa.Table, list[pyarro
 
     keys = [str(j) for j in range(width)]
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(text.encode() + b"\n"),
+        pa.BufferReader(text.encode() + (b"" if text.endswith(("\n", "\r")) else b"\n")),
         # Only a serial read numbers the uneven rows.
         pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK_SIZE),
         pyarrow.csv.ParseOptions(
@@ -122,18 +167,26 @@ def _choose_separator(text: str, given: str | None) -> tuple[str, Sample]:
     return best, samples[best]
 
 
-def _check_quotes(text: str, separator: str, width: int) -> list[int]:
-    """Refuse a quote that swallows rows. Returns the row of each sound cell of several lines."""
+def _spanning_quotes(text: str, separator: str) -> Iterator[tuple[int, re.Match[str] | None]]:
+    """Where each quote opens that its line does not close, and its cell if a later line does."""
     # Text without quotes, a quote inside a cell, or a quoted cell that ends on its own line.
     harmless = re.compile(
         rf'(?:[^"]++|(?<=[^{re.escape(separator)}\r\n])"|"(?:[^"\r\n]++|"")*+")*+'
     )
-    spanning: list[int] = []
-    row, position = 1, 0
+    position = 0 if '"' in text else len(text)
     while (start := _end_of(harmless, text, position)) < len(text):
+        yield start, (cell := _QUOTED_CELL.match(text, start))
+        position = cell.end() if cell else len(text)
+
+
+def _check_quotes(text: str, separator: str, width: int, above: int) -> list[int]:
+    """Refuse a quote that swallows rows. Returns the row of each sound cell of several lines."""
+    spanning: list[int] = []
+    row, position = above + 1, 0
+    for start, cell in _spanning_quotes(text, separator):
         before = text[position:start]
         row += before.count("\n") + before.count("\r") - before.count("\r\n")
-        if cell := _QUOTED_CELL.match(text, start):
+        if cell:
             position = cell.end()
             head = before[max(before.rfind("\n"), before.rfind("\r")) + 1 :]
             tail = text[position : _end_of(_REST_OF_LINE, text, position)]

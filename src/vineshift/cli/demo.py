@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 from ..estimators.regressor import VineRegressor
 from ..shift.detect import detect_shift
 from .console import show, show_json
-from .scores import Scores, regression_scores, score_table
+from .scores import Scores, score_table, scores_of
 
 _RESPONSE = "worst concave points"
 _INPUTS, _LABELS, _DRAWS = 10, 15, 10
@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
             "adapted": source_model.adapt(X_target, np.where(known, y_target, np.nan)),
         }
         hidden = X_target[~known], y_target[~known]
-        draws.append({name: regression_scores(model, *hidden) for name, model in models.items()})
+        draws.append({name: scores_of(model, *hidden)[""] for name, model in models.items()})
     scores = {name: _mean([draw[name] for draw in draws]) for name in draws[0]}
 
     if options.json:

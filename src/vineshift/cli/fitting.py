@@ -14,7 +14,9 @@ from .._runtime.checks import listing
 from ..shift.evidence import CHANGED, UNDECIDED
 from ..shift.report import ShiftReport
 from ..shift.wording import some
+from .cells import Reader
 from .console import counted, say
+from .reading import read_sheet
 from .remembering import save_with_codes
 from .results import deliver, echo, finish
 from .scores import (
@@ -51,7 +53,7 @@ def fit(options: Namespace) -> None:
     echo(account, options)
     model = _fitted(kind, source, target, options, **standards)
     result: dict[str, Any] = {"model": options.output, "kind": kind, "method": options.method}
-    parts = _findings(model, result)
+    parts = findings(model, result)
     if held_out is not None:
         models = {"source only": _fitted(kind, source, None, options), "adapted": model}
         scores = {name: scores_of(own, held_out.X, held_out.y) for name, own in models.items()}
@@ -62,7 +64,7 @@ def fit(options: Namespace) -> None:
         heading = f"On the {len(held_out.X):,} target rows whose labels were held out:"
         parts.append(score_table(heading, named))
     if options.output:
-        save_with_codes(model, options.output, options.missing)
+        save_with_codes(model, options.output, options.missing, options.keep_source)
         adapted = "adapted " if target or standards else ""
         parts.append(f"Saved the {adapted}{kind} as {options.output}.")
     if options.html:
@@ -90,7 +92,7 @@ def suggest(options: Namespace) -> None:
     rows = np.concatenate([rows for _, rows in target.places])
     columns = dict(zip(_SUGGESTED, (files[places], rows[places], gains.round(3)), strict=True))
     copied = {name: cells.iloc[places].reset_index(drop=True) for name, cells in kept.items()}
-    deliver(pd.DataFrame(columns | copied), options, account)
+    deliver([pd.DataFrame(columns | copied)], options, account)
     if not options.quiet:
         say(f"Labelling them should remove about {gains[-1]:.0%} of the squared error.")
 
@@ -121,14 +123,15 @@ def _standards(kind: str, source: Side, options: Namespace, account: Account) ->
     schema, first = read_tables({"source": source.X})[0].schema, 1 + len(options.target_files)
     aside = Account(notes=account.notes)
     plain = Namespace(**vars(options) | {"drop": []})
-    tables = [select_for_model(schema, plain, aside, position=first + k)[1] for k in range(2)]
+    readers = (Reader(read_sheet(first + k, options, account.notes), options) for k in range(2))
+    tables = [select_for_model(schema, reader, plain, aside) for reader in readers]
     account.notes.append(
         f"{counted(len(tables[0]), 'standard')} in {' and '.join(options.standards)}"
     )
     return {"standards": tables}
 
 
-def _findings(model: Any, result: dict[str, Any]) -> list[str]:
+def findings(model: Any, result: dict[str, Any]) -> list[str]:
     """As text; they are also added to `result`."""
     if (report := getattr(model, "shift_", None)) is None:
         return []

@@ -4,6 +4,8 @@ import csv
 import gzip
 import zlib
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,36 +19,51 @@ from .sheet import Sheet, trimmed
 from .summaries import without_summaries
 from .workbook import read_workbook
 
-_PARQUET = b"PAR1\x15"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+GZIP = b"\x1f\x8b"
+PARQUET = b"PAR1\x15"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
 def read_sheet(position: int, options: Namespace, notes: list[str]) -> Sheet:
     """Read the command's file at this position, and add to `notes` whatever was left out."""
-    paths = [options.file, *getattr(options, "target_files", [])]
-    paths += getattr(options, "standards", None) or []
-    encoding = _for_each(paths, options.encoding, "--encoding")[position] or "utf-8"
-    sheet_name = _for_each(paths, options.sheet, "--sheet")[position]
-    path = paths[position]
+    paths, encoding = _paths(options), encoding_of(options, position)
+    path, sheet_name = paths[position], _for_each(paths, options.sheet, "--sheet")[position]
     data = Path(path).read_bytes()
-    try:
-        if data.startswith(b"\x1f\x8b"):
+    with unreadable(path):
+        if data.startswith(GZIP):
             data = gzip.decompress(data)
-        if data.startswith(_PARQUET):
-            grid, names = _read_parquet(data, path)
-        elif data.startswith(_WORKBOOKS):
+        if data.startswith(PARQUET):
+            grid, names = parquet_sheet(
+                pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read(), path
+            )
+        elif data.startswith(WORKBOOKS):
             grid, names = read_workbook(data, path, sheet_name, options.header_row, notes)
         else:
             text = decode(data, encoding, shared=len(options.encoding) < len(paths) > 1)
             grid, names = read_delimited(text, path, options.separator, options.header_row, notes)
-        path = grid.path  # which names a workbook's sheet too
+    with unreadable(grid.path):  # which names a workbook's sheet too
         if not len(grid):
             raise ValueError("it has no rows of data")
         # Summaries go first, since their labels often stand in a column with no name.
         return named(without_summaries(grid, notes), names, notes)
+
+
+@contextmanager
+def unreadable(path: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def encoding_of(options: Namespace, position: int) -> str:
+    return _for_each(_paths(options), options.encoding, "--encoding")[position] or "utf-8"
+
+
+def _paths(options: Namespace) -> list[str]:
+    standards = getattr(options, "standards", None) or []
+    return [options.file, *getattr(options, "target_files", []), *standards]
 
 
 def _for_each(paths: list[str], values: list[str], option: str) -> list[str]:
@@ -61,8 +78,8 @@ def _for_each(paths: list[str], values: list[str], option: str) -> list[str]:
     return values * len(paths) if len(values) == 1 else values
 
 
-def _read_parquet(data: bytes, path: str) -> tuple[Sheet, list[str]]:
-    table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+def parquet_sheet(table: pa.Table, path: str, above: int = 0) -> tuple[Sheet, list[str]]:
+    """Of rows that have so many `above` them."""
     columns, originals = {}, {}
     for position, column in enumerate(table.columns):
         key, cells = str(position), column.combine_chunks()
@@ -72,4 +89,4 @@ def _read_parquet(data: bytes, path: str) -> tuple[Sheet, list[str]]:
             cells = trimmed(originals[key].fill_null(""))
         columns[key] = cells
     names = ["" if name == "__index_level_0__" else name for name in table.column_names]
-    return Sheet(path, columns, np.arange(1, len(table) + 1), originals=originals), names
+    return Sheet(path, columns, above + np.arange(1, len(table) + 1), originals=originals), names

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from .console import counted, say, show, show_json
-from .selection import (
-    Account,
-)
+from .selection import Account
 from .writing import records, write_table
 
 
@@ -27,11 +26,14 @@ def finish(options: Namespace, account: Account, result: dict[str, Any], text: s
         show(text)
 
 
-def deliver(frame: pd.DataFrame, options: Namespace, account: Account | None) -> None:
+def deliver(pieces: Iterable[pd.DataFrame], options: Namespace, account: Account | None) -> None:
+    result: dict[str, Any] = {"output": options.output}
     if options.output or not options.json:
-        write_table(frame, options.output)
+        count = write_table(pieces, options.output)
+    else:
+        result = {"records": [record for frame in pieces for record in records(frame)]}
+        count = len(result["records"])
     if options.json:
-        result = {"output": options.output} if options.output else {"records": records(frame)}
-        show_json(({"data": asdict(account)} if account else {}) | {"rows": len(frame)} | result)
+        show_json(({"data": asdict(account)} if account else {}) | {"rows": count} | result)
     elif options.output and not options.quiet:
-        say(f"Wrote {counted(len(frame), 'row')} to {options.output}.")
+        say(f"Wrote {counted(count, 'row')} to {options.output}.")

@@ -7,6 +7,7 @@ import numpy as np
 from .console import table
 
 Scores = dict[str, float | None]
+Sums = dict[str, float]
 
 _TITLES = {
     "rmse": "RMSE",
@@ -20,50 +21,63 @@ _TITLES = {
 }
 
 
-def regression_scores(model: Any, X: Any, y: Any, coverage: float = 0.9) -> Scores:
-    return _errors(y, model.predict(X), model.predict_interval(X, coverage))
-
-
-def _errors(y: Any, mean: Any, ends: Any) -> Scores:
-    y = np.asarray(y, float)
-    errors, (low, high) = mean - y, np.asarray(ends).T
-    return {
-        "rmse": float(np.sqrt(np.mean(errors**2))),
-        "mae": float(np.mean(np.abs(errors))),
-        "r2": float(1 - np.mean(errors**2) / y.var()) if np.ptp(y) else None,
-        "coverage": float(np.mean((low <= y) & (y <= high))),
-        "width": float(np.mean(high - low)),
-    }
-
-
-def class_scores(model: Any, X: Any, y: Any) -> Scores:
-    """A class that the model never saw counts as an error, at a probability of 1e-15."""
-    chances = np.asarray(model.predict_proba(X))
-    truth = np.asarray(y, object)[:, None] == model.classes_.astype(object)
-    return {
-        "accuracy": float(truth[np.arange(len(truth)), chances.argmax(1)].mean()),
-        "log_loss": float(-np.log((chances * truth).sum(1).clip(1e-15)).mean()),
-    }
-
-
 def log_density(model: Any, X: Any) -> np.ndarray:
     return model.logpdf(X) if hasattr(model, "logpdf") else model.score_samples(X)
 
 
 def scores_of(model: Any, X: Any, y: Any, coverage: float = 0.9) -> dict[str, Scores]:
     """By response if there are several, and else under an empty name."""
+    return merged([sums_of(model, X, y, coverage)])
+
+
+def sums_of(model: Any, X: Any, y: Any, coverage: float) -> dict[str, Sums]:
     if y is None:
-        return {"": {"log_density": float(log_density(model, X).mean())}}
+        return {"": _sums(log_density=log_density(model, X))}
     if hasattr(model, "classes_"):
-        return {"": class_scores(model, X, y)}
-    if y.ndim == 1:
-        return {"": regression_scores(model, X, y, coverage)}
+        # A class that the model never saw counts as an error, at a probability of 1e-15.
+        chances = np.asarray(model.predict_proba(X))
+        truth = np.asarray(y, object)[:, None] == model.classes_.astype(object)
+        losses = -np.log((chances * truth).sum(1).clip(1e-15))
+        return {"": _sums(accuracy=truth[range(len(truth)), chances.argmax(1)], log_loss=losses)}
     means, ends = model.predict(X), model.predict_interval(X, coverage)
+    if np.ndim(y) == 1:
+        return {"": _errors(y, means, ends)}
     return {
         name: _errors(y[name][known], means[known, j], ends[known, j])
         for j, name in enumerate(model.response_name_)
         if (known := y[name].notna().to_numpy()).any()
     }
+
+
+def _sums(**by_row: np.ndarray) -> Sums:
+    count = len(next(iter(by_row.values())))
+    return {"rows": count} | {name: float(values.sum()) for name, values in by_row.items()}
+
+
+def _errors(y: Any, mean: Any, ends: Any) -> Sums:
+    y = np.asarray(y, float)
+    errors, (low, high) = mean - y, np.asarray(ends).T
+    return _sums(
+        rmse=errors**2, mae=np.abs(errors), r2=(y - y.mean()) ** 2 * bool(np.ptp(y)),
+        coverage=(low <= y) & (y <= high), width=high - low,
+    ) | {"mean": float(y.mean() if np.ptp(y) else y[0])}  # fmt: skip
+
+
+def merged(pieces: list[dict[str, Sums]]) -> dict[str, Scores]:
+    """The scores of all rows, from the sums of each piece."""
+    found = {}
+    for name in dict.fromkeys(name for piece in pieces for name in piece):
+        own = [piece[name] for piece in pieces if name in piece]
+        sums = {key: np.array([part[key] for part in own]) for key in own[0]}
+        rows, means = sums.pop("rows"), sums.pop("mean", None)
+        scores: dict[str, Any] = {key: float(part.sum() / rows.sum()) for key, part in sums.items()}
+        if means is not None:
+            means = means - means[0]
+            between = np.average((means - np.average(means, weights=rows)) ** 2, weights=rows)
+            variance, error = scores["r2"] + float(between), scores["rmse"]
+            scores |= {"rmse": error**0.5, "r2": 1 - error / variance if variance else None}
+        found[name] = scores
+    return found
 
 
 def as_json(scores: dict[str, Scores]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,11 +62,14 @@ class Account:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def add(self, role: str, origin: str, side: Side) -> None:
-        facts = {"from": origin, "rows": len(side.X)}
+    def add(self, role: str, origin: str, side: Side, more: bool = False) -> None:
+        """`more` says that these rows follow those that the role already has."""
+        facts: dict[str, Any] = {"from": origin, "rows": len(side.X)}
         facts["missing_cells"] = int(side.X.isna().to_numpy().sum())
         if side.y is not None:
             facts["labelled"] = int(side.labelled.sum())
+        for name in facts.keys() - {"from"} if more else ():
+            facts[name] += self.tables[role][name]
         self.tables[role] = facts
         self.columns = list(map(str, side.X.columns))
         self.text = [str(name) for name, dtype in side.X.dtypes.items() if _is_text(dtype)]
@@ -94,7 +97,7 @@ class Account:
 
 def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | None]:
     """The source and the target, from two or more files or from one with a domain column."""
-    sheet = _read(0, options, account)
+    sheet = read_selected(0, options, account)
     roles = {
         role: sheet.name(name, f"--{role}")
         for role in ("domain", "groups")
@@ -155,14 +158,13 @@ def select_domains(options: Namespace, account: Account) -> tuple[Side, Side | N
 
 def select_for_model(
     schema: Schema,
+    reader: Reader,
     options: Namespace,
     account: Account,
     reserved: Sequence[str] = (),
-    position: int = 0,
-) -> tuple[Reader, pd.DataFrame]:
-    """The rows of the file, in the columns that a model was fitted on."""
-    sheet = _read(position, options, account)
-    names = [str(name) for name in schema.names]
+) -> pd.DataFrame:
+    """The reader's rows, in the columns that a model was fitted on."""
+    sheet, names = reader.sheet, [str(name) for name in schema.names]
     dropped = sheet.names(options.drop, "--drop")
     if needed := [name for name in names if sheet.find(name) in dropped]:
         raise ValueError(f"--drop: the model needs {listing(needed)}")
@@ -178,7 +180,6 @@ def select_for_model(
             )
     textual = [c.column for c in schema.categories if any(isinstance(x, str) for x in c.levels)]
     kinds = {name: TEXT if j in textual else NUMBERS for j, name in enumerate(names)}
-    reader = Reader(sheet, options)
     for j in textual:
         reader.keep_levels(names[j], schema.category_of[j].levels)
     X = _frame(reader, kinds, "the model needs", account)
@@ -189,7 +190,7 @@ def select_for_model(
     used = {sheet.find(name) for name in [*names, *reserved]}
     account.left_out = {name: "not in the model" for name in sheet.columns if name not in used}
     _note_suspects(X, account, counters=False)
-    return reader, X.set_axis(list(schema.names), axis=1)
+    return X.set_axis(list(schema.names), axis=1)
 
 
 def with_predictions(X: pd.DataFrame, reader: Reader, names: Sequence[str]) -> pd.DataFrame:
@@ -233,13 +234,27 @@ def described(options: Namespace, path: str, *conditions: str) -> str:
     return f"{path} with {' and '.join(every)}" if every else path
 
 
-def _read(position: int, options: Namespace, account: Account) -> Sheet:
-    sheet = read_sheet(position, options, account.notes)
-    of_standards = position > len(getattr(options, "target_files", []))
-    for column, values in [] if of_standards else options.where:
-        name = sheet.name(column, "--where")
-        sheet = sheet.take(Reader(sheet, options).matches(name, [values], "--where"))
-    return sheet
+def read_selected(position: int, options: Namespace, account: Account) -> Sheet:
+    return next(wanted_rows([read_sheet(position, options, account.notes)], options))
+
+
+def wanted_rows(pieces: Iterable[Sheet], options: Namespace) -> Iterator[Sheet]:
+    """The rows that --where chooses, of each piece of one file that has any."""
+    absent: list[dict[str, str] | None] = [None] * len(options.where)
+    pending = None
+    for sheet in pieces:
+        for k, (column, values) in enumerate(options.where):
+            name = sheet.name(column, "--where")
+            chosen, new = Reader(sheet, options).matching(name, [values], "--where")
+            absent[k] = new if (old := absent[k]) is None else {v: old[v] for v in old if v in new}
+            sheet = sheet.take(chosen)
+        if len(sheet):
+            yield from [pending] if pending else []
+            pending = sheet
+    for errors in filter(None, absent):
+        raise ValueError(next(iter(errors.values())))
+    assert pending is not None
+    yield pending
 
 
 def _split(
@@ -248,7 +263,7 @@ def _split(
     if domain is None:
         if options.target or options.source:
             raise ValueError("--source and --target are values of a column: name it with --domain")
-        others = [_read(k + 1, options, account) for k in range(len(options.target_files))]
+        others = [read_selected(k + 1, options, account) for k in range(len(options.target_files))]
         origins = sheet.path, " and ".join(other.path for other in others)
         return [sheet, *others], [described(options, origin) for origin in origins]
     if options.target_files:

@@ -54,6 +54,23 @@ def without_summaries(sheet: Sheet, notes: list[str]) -> Sheet:
     return sheet
 
 
+def may_have_subtotals(piece: Sheet) -> bool:
+    texts = _Search(piece, [])._texts.values()
+    labels = (cells for cells in texts if not is_number(cells[0].as_py()))
+    return any(pc.any(pc.match_substring_regex(cells, _SUBTOTAL)).as_py() for cells in labels)
+
+
+def may_end_in_summaries(piece: Sheet) -> bool:
+    """Whether the last row of a table's last piece has a label, or numbers as large as sums."""
+    search = _Search(piece, [])
+    if len(piece) < 2 or search._labels(len(piece) - 1):
+        return True
+    numeric = (name for name, cells in piece.columns.items() if _may_hold_numbers(cells))
+    sizes = (np.abs(search._numbers(name)) for name in numeric)
+    larger = [x[-1] > np.fmax.reduce(x[:-1]) for x in sizes if np.isfinite(x[-1])]
+    return 2 * sum(larger[:_MOST_COLUMNS]) > len(larger[:_MOST_COLUMNS])
+
+
 @dataclass(frozen=True)
 class _Label:
     """A cell that names a statistic, or with none, a cell that stands alone in its row."""

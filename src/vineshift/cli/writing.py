@@ -6,10 +6,12 @@ import math
 import os
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 
 from .._io.atomic import replacing
 from .._runtime.batching import batches
@@ -31,23 +33,35 @@ def check_output(path: str | None, inputs: Iterable[str]) -> None:
         raise ValueError(f"will not write over {path}, which is an input")
 
 
-def write_table(frame: pd.DataFrame, path: str | None) -> None:
-    """To a file, in the format that its name says, or as CSV to standard output."""
+def write_table(pieces: Iterable[pd.DataFrame], path: str | None) -> int:
+    """To a file, in the format that its name says, or as CSV to stdout. Counts the rows."""
     if path is None:
         sys.stdout.flush()
-        _write_csv(frame, sys.stdout.buffer)
-        return
+        return _write_csv(pieces, sys.stdout.buffer)
     name = path.lower()
     if name.endswith((".xlsx", ".xls", ".json", ".zip", ".tsv")):
         raise ValueError(f"cannot write {path}: name it .csv, .csv.gz or .parquet")
     with replacing(path) as scratch, scratch.open("wb") as file:
         if name.endswith((".parquet", ".pq")):
-            frame.rename(columns=str).to_parquet(file, index=False)
-        elif name.endswith(".gz"):
+            return _write_parquet(pieces, file)
+        if name.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                _write_csv(frame, packed)
-        else:
-            _write_csv(frame, file)
+                return _write_csv(pieces, packed)
+        return _write_csv(pieces, file)
+
+
+def _write_parquet(pieces: Iterable[pd.DataFrame], file: IO[bytes]) -> int:
+    tables = (
+        pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False) for frame in pieces
+    )
+    first, count = next(tables), 0
+    # A column that the first piece leaves empty can only be text.
+    fields = [f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema]
+    with pyarrow.parquet.ParquetWriter(file, pa.schema(fields, first.schema.metadata)) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(writer.schema))
+            count += len(table)
+    return count
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -75,7 +89,15 @@ def _for_json(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _write_csv(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile) -> None:
+def _write_csv(pieces: Iterable[pd.DataFrame], file: IO[bytes] | gzip.GzipFile) -> int:
+    count = 0
+    for frame in pieces:
+        _write_rows(frame, file, header=not count)
+        count += len(frame)
+    return count
+
+
+def _write_rows(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, header: bool) -> None:
     safe = frame.set_axis([_as_text(str(name)) for name in frame.columns], axis=1)
     quoting = csv.QUOTE_MINIMAL
     for name in safe.select_dtypes(exclude=["number", "bool"]):
@@ -85,7 +107,7 @@ def _write_csv(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile) -> None:
             quoting = csv.QUOTE_NONNUMERIC
     for part in steps(list(batches(len(safe), _CELLS_PER_BLOCK // safe.shape[1])), "writing"):
         text = safe.iloc[part].to_csv(
-            index=False, header=not part.start, lineterminator="\n", quoting=quoting
+            index=False, header=header and not part.start, lineterminator="\n", quoting=quoting
         )
         file.write(text.encode())
 

@@ -21,7 +21,14 @@ from ..adaptation.tracking import Track
 from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ..supervised.averaging import Average, Corrected
-from ..supervised.fit import Learned, Settings, adapted_predictor, plain_predictor, steady_forecaster, weigh_target
+from ..supervised.fit import (
+    Learned,
+    Settings,
+    adapted_predictor,
+    plain_predictor,
+    steady_forecaster,
+    weigh_target,
+)
 from ..supervised.hypotheses import FEWEST_LABELS, KINDS, SENSORS, TARGET_ONLY
 from ..supervised.model import Function, Mapped
 from ..supervised.predictive import Conditional, Predictor
@@ -56,8 +63,8 @@ def check_track(track: Track, models: dict[str, Any], width: int) -> None:
     """That a file's kept rows and forecasters suit its models."""
     expect(len(track.forecasters) == len(models) and track.forecasts.shape[1] == width, "track")
     for model, steady in zip(models.values(), track.forecasters, strict=True):
-        if steady is not None:
-            expect(isinstance(steady, Function), "forecaster")
+        expect(isinstance(steady, Function | None), "forecaster")
+        if isinstance(steady, Function):
             expect(steady.width(model.n_inputs + model.given) * len(models) == width, "forecaster")
 
 
@@ -157,7 +164,9 @@ class Adapting:
                 model = model.replace(validation=_after_standards(model.validation))
             models.append(model.replace(shift=report if self.has_source and not models else None))
             steady = steady_forecaster(domains, corrected)
-            checked.append(corrected and _checked(model, corrected)._replace(steady=steady))
+            checked.append(
+                _checked(model, corrected)._replace(steady=steady) if corrected else None
+            )
         return models, checked
 
     def setup(self) -> Setup | None:

@@ -35,7 +35,8 @@ from ._own import OwnModel
 class SupervisedEstimator(VineEstimator):
     """Its `_model` has `models`, by the name of their response, and a `setup`.
 
-    `_source` holds the source's rows and `_track` the target's. `_learned`, `_own` and `_checked` are never saved.
+    `_source` holds the source's rows and `_track` the target's.
+    `_learned`, `_own` and `_checked` are never saved.
     """
 
     _has_classes: ClassVar[bool] = False
@@ -100,8 +101,10 @@ class SupervisedEstimator(VineEstimator):
                 "this model was fitted with standards, and adapt starts afresh: "
                 "pass them again, or standards=() for a target that needs none"
             )
-        X, y, _, _, by_row = sampled(X_target, y_target, None, None, sample_weight=sample_weight, groups=groups)
-        job = self._job(X, y, *by_row.values(), standards)
+        X, y, _, _, by_row = sampled(
+            X_target, y_target, None, None, sample_weight=sample_weight, groups=groups
+        )
+        job = self._job(X, y, by_row["sample_weight"], by_row["groups"], standards)
         return copy(self)._finish(job, self._source)
 
     def update(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:

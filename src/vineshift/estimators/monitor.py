@@ -195,7 +195,9 @@ class Monitor(VineEstimator):
 
     def _started(self, X: Any, y: Any) -> Monitored:
         alpha, min_effect = check_fraction(self.alpha, "alpha"), check_effect(self.min_effect)
-        length = self.block_length and check_count(self.block_length, "block_length", 1)
+        length = (
+            None if (given := self.block_length) is None else check_count(given, "block_length", 1)
+        )
         X, y = frames.in_memory(X, "X"), frames.computed(y)
         domains = with_ordered_levels(read_domains(X, y, classes=y is not None and holds_text(y)))
         schema, rows, season = domains.schema, domains.source, None
@@ -227,7 +229,9 @@ class Monitor(VineEstimator):
         model: Monitored = self._fitted
         X, reference = frames.in_memory(X, "X"), model.reference
         values = model.schema.encode(X, "X", "Monitor", UNSEEN)
-        if (j := reference.season) is not None and not np.isin(values[:, j], reference.seasons).all():
+        if (j := reference.season) is not None and not np.isin(
+            values[:, j], reference.seasons
+        ).all():
             unknown = np.flatnonzero(~np.isin(values[:, j], reference.seasons))[:1].tolist()
             raise ValueError(
                 f"column {self.season!r} has a season that the reference lacks, or none, "

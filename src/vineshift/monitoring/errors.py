@@ -1,6 +1,8 @@
-"""A model of the reference's response, whose errors show whether its relation to the inputs holds."""
+"""A model of the reference's response, whose errors show if its relation to the inputs holds."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +50,11 @@ class ErrorModel(Record, tag="monitor-errors"):
 
         Also the responses and predictions in their own units, 2 x outputs x n.
         """
-        Y = y[:, None] if self.classes is None else indicators(y, np.arange(predicted.shape[1]))
+        Y = (
+            y[:, None]
+            if self.classes is None
+            else indicators(y, np.arange(float(predicted.shape[1])))
+        )
         errors = ((Y - predicted) / self.size(predicted)).clip(-_WILD, _WILD)
         size = np.abs(errors[:, 0])
         if self.classes is not None:  # the Brier score, less what the probabilities promise
@@ -69,7 +75,7 @@ def fit_errors(domains: Domains, serial: bool) -> tuple[ErrorModel, Floats]:
     used = systematic_sample(len(known), most_rows(rows.X.shape[1]))
     sample = Sample.of(rows[known[used]], k)
     if serial:
-        sample = Sample(**vars(sample) | {"groups": sample.rows * _RUNS // len(used)})
+        sample = replace(sample, groups=sample.rows * _RUNS // len(used))
     source = fit_source(domains.schema, sample, None, k > 0, seed=0)
     function = chain(source.encoder, source.ensemble.blend)
     predicted = by_blocks(function, rows.X[known])
@@ -92,7 +98,7 @@ def fit_errors(domains: Domains, serial: bool) -> tuple[ErrorModel, Floats]:
     return model, predicted
 
 
-def sensitivities(scores: Floats, predictions: Floats) -> Floats:
+def sensitivities(scores: np.ndarray, predictions: Floats) -> Floats:
     """Slopes of a line from the inputs' scores (d x n) to the predictions (outputs x n)."""
     rows = systematic_sample(scores.shape[1], 4000)
     unit = np.abs(predictions).max() or 1.0

@@ -50,7 +50,7 @@ class Null(Record, tag="monitor-null"):
 
 
 def fit_null(series: Floats32, seasons: Longs, n_seasons: int, length: int | None) -> Null:
-    """From statistics x time, with NaN for a gap. Dependence is measured unless it has a `length`."""
+    """From statistics x time, with NaN for a gap. Without a `length`, dependence is measured."""
     present = ~np.isnan(series)
     counts, n = present.sum(1), series.shape[1]
     means, residuals = _centred(np.where(present, series, 0), present, seasons, n_seasons)
@@ -85,15 +85,16 @@ def _centred(
     starts = np.r_[True, seasons[1:] != seasons[:-1]][: len(seasons)]
     for season in range(count):
         turns[seasons == season] = np.cumsum(starts[seasons == season]) % 2
-    halves = 2 * seasons + turns if count > 1 else seasons
+    turns_each = min(count, 2)
+    halves = turns_each * seasons + turns % turns_each
     sums, rows = (
-        _by_season(part, halves, 2 * count if count > 1 else 1).reshape(len(part), count, -1)
+        _by_season(part, halves, turns_each * count).reshape(len(part), count, turns_each)
         for part in (values, present)
     )
     means = sums.sum(2) / np.where(rows.any(2), rows.sum(2), np.nan)
     others = (sums / rows.clip(1))[:, :, ::-1]
     others = np.where(2 * rows[:, :, ::-1] >= rows.clip(1), others, means[:, :, None])
-    centres = np.nan_to_num(others).reshape(len(values), -1).astype(np.float32)
+    centres = np.nan_to_num(others).reshape(len(values), turns_each * count).astype(np.float32)
     return means, (values - centres[:, halves]) * present
 
 
@@ -140,4 +141,6 @@ def _curves(residuals: Floats32, counts: Longs, length: int | None) -> Floats32:
     windows = np.minimum(n / 2.0**measured, counts[:, None])
     freedom = (windows - 1).clip(0.1) * np.where(beyond * top, _FREEDOM, 1) * 2 / (2 + kurtosis)
     curves = [np.take_along_axis(times, measured, 1) + growth, freedom]
-    return np.stack([*curves, skewness * 0.5 ** (beyond / 2), kurtosis * 0.5**beyond], 1, dtype="f4")
+    return np.stack(
+        [*curves, skewness * 0.5 ** (beyond / 2), kurtosis * 0.5**beyond], 1, dtype="f4"
+    )

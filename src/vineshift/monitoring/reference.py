@@ -108,8 +108,8 @@ def fit_reference(domains: Domains, season: int | None, block_length: int | None
         independent = not ordered
     if independent and season is None:
         order = rng.permutation(n)
-        rows, columns, bins, scores = rows[order], *(a[:, order] for a in (columns, bins, scores))
-        leads = leads[:, order]
+        rows, columns, bins = rows[order], columns[:, order], bins[:, order]
+        scores, leads = scores[:, order], leads[:, order]
     length = 1 if independent and scales.any() else block_length
 
     inputs = plain.numeric < len(schema.names)
@@ -206,7 +206,9 @@ def _tree(columns: Floats, chosen: Longs, season: int | None, rows: float) -> tu
         return np.empty((0, 2), np.int32), np.empty(0, bool)
     sizes, recipe = np.array([len(members)], np.int32), recipe_for("gaussian")
     first, second = select_tree(np.ascontiguousarray(columns), None, members, sizes, recipe)
-    taus = tau_of_pairs(columns[:, systematic_sample(columns.shape[1], _FEWEST_ROWS)], first, second)
+    taus = tau_of_pairs(
+        columns[:, systematic_sample(columns.shape[1], _FEWEST_ROWS)], first, second
+    )
     weak = np.abs(taus) * 3 / 2 * np.sqrt(min(rows, _FEWEST_ROWS)) < _CLEAR
     return np.sort(np.column_stack([first, second]), axis=1), weak
 

@@ -15,10 +15,11 @@ from ..shift.response import LEVEL_SHARE, ResponseShift
 from ..shift.stretches import WHOLE
 from .reference import Reference
 from .scan import standard_errors
-from .statistics import BLOCK, ERROR, ERROR_SIZE, PAIR, PLACE, TAILS
+from .statistics import BLOCK, ERROR, ERROR_SIZE, PAIR, PLACE, RESIDUAL, TAILS
 from .stream import Stream
 from .sums import COUNT, DEPARTURE, Sums
 
+_RARE = 0.02
 _QUARTILES = np.array([1, 2, 3]) / 4
 
 
@@ -33,12 +34,12 @@ def stream_report(
     d, (kinds, factors, _, leads) = len(statistics.counts), statistics.layout
     count, changed, leads = d + len(statistics.pairs), found.statistics >= 0, np.unique(leads)
     windows, tested = stream.windows(stream.marks[:1]), factors[leads]
-    new, old, curves = standard_errors(reference, windows, np.ones(len(kinds)), 0 * leads, leads)
+    new, old, _ = standard_errors(reference, windows, np.ones(len(kinds)), 0 * leads, leads)
     departures, values = stream.total.values[DEPARTURE], stream.total.values[COUNT]
     unit = np.where(statistics.of_pairs, BLOCK, 1)
     moves = departures / values.clip(1)
-    squares = moves**2 / np.maximum(null.variances, np.where(kinds >= TAILS, 0.02, 1e-9))
-    squares = (squares[leads] * (null.variances[leads] > 0) - 1 / new - 1 / old) / unit[leads]
+    squares = (moves**2 / _row_variances(reference) * (null.variances > 0))[leads]
+    squares -= (1 / new + 1 / old) / unit[leads]
 
     def by_factor(values: Floats, default: float = 0.0) -> Floats:
         result = np.full((statistics.n_factors, *values.shape[1:]), default)
@@ -73,13 +74,36 @@ def stream_report(
     )  # fmt: skip
     if statistics.errors is None or not rows[-1, 1]:
         return report
-    mark = max((m for m in stream.marks if m.rows <= stretches[-1, 0]), key=lambda m: m.rows)
-    window = stream.total.plus(mark if changed[-1] else stream.marks[0], -1)
+    earlier = [mark for mark in stream.marks[1:] if changed[-1] and mark.rows <= stretches[-1, 0]]
+    window = stream.total.plus(max(earlier, key=lambda m: m.rows, default=stream.marks[0]), -1)
     response = _response(reference, window, schema, float(noise[-1])).replace(
         changed=bool(changed[-1]), pvalue=min(1.0, float(found.pvalues[-1]) / LEVEL_SHARE),
         effect=float(effects[-1]), stretch=tuple(stretches[-1].tolist()) if changed[-1] else None,
     )  # fmt: skip
     return report.replace(response=response)
+
+
+def period_moves(reference: Reference, stream: Stream) -> tuple[Longs, Floats]:
+    """The tested factors, and each one's move in each period, in standard deviations of a row.
+
+    For a changed factor it is the move of the statistic that showed the change.
+    """
+    statistics, shown = reference.statistics, np.unique(reference.statistics.layout.leads)
+    kinds, factors = statistics.layout.kinds, statistics.layout.factors[shown]
+    found = stream.findings.statistics[factors]
+    shown = np.where((found >= 0) & (kinds[found] != RESIDUAL), found, shown)
+    departures, counts = np.array([period[:, shown] for period in stream.periods]).transpose(
+        1, 2, 0
+    )
+    spreads = np.sqrt(_row_variances(reference)[shown])
+    return factors, departures / np.where(counts > 0, counts, np.nan) / spreads[:, None]
+
+
+def _row_variances(reference: Reference) -> Floats:
+    """Of each statistic; never so small that a rare value's move looks vast."""
+    statistics = reference.statistics
+    least = np.where(statistics.layout.kinds >= TAILS, _RARE, 1e-9)
+    return np.maximum(reference.null.variances, least) * np.where(statistics.of_pairs, BLOCK, 1)
 
 
 def _quartiles(edges: Floats, counts: Floats) -> Floats:

@@ -66,7 +66,7 @@ def tries(windows: Windows, batch: int, reference_rows: int, threshold: float) -
 def look(
     reference: Reference, windows: Windows, context: Context, charge: float, min_effect: float
 ) -> Look:
-    """P-values are multiplied by `charge`, and by the share of its factor that a statistic lacks."""
+    """A p-value is multiplied by `charge`, and divided by its statistic's weight in its factor."""
     statistics, null = reference.statistics, reference.null
     kinds, factors, weights, _ = statistics.layout
     sums, counts = windows.values[:, DEPARTURE], windows.values[:, COUNT]
@@ -74,7 +74,10 @@ def look(
     examined = sums**2 * null.counts > _SCREEN**2 * spread * counts * (counts + null.counts)
     examined &= (spread > 0) & ((counts >= _FEWEST_VALUES) | statistics.of_pairs)
     examined &= (sums > 0) | (kinds != ERROR_SIZE)
-    found = Look(*np.tile([[1.0], [0], [0]], statistics.n_factors), *np.zeros((2, statistics.n_factors), np.int64))
+    found = Look(
+        *np.tile([[1.0], [0], [0]], statistics.n_factors),
+        *np.zeros((2, statistics.n_factors), np.int64),
+    )
     if not examined.any():
         return found
     times, excluded = _order(reference, context)

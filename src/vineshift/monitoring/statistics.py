@@ -64,7 +64,10 @@ class Statistics(Record, tag="monitor-statistics"):
         used = np.r_[self.numeric, self.nominal, self.clocks, self.pairs.ravel()]
         expect(used.ndim == 1 and (used >= 0) & (used < d), "monitored columns")
         expect(len(self.places) == len(self.nominal), "levels")
-        expect([p.ndim == 1 and len(p) and 0 <= p.min() <= p.max() <= SEEN_ONCE for p in self.places], "levels")
+        expect(
+            [p.ndim == 1 and len(p) and 0 <= p.min() <= p.max() <= SEEN_ONCE for p in self.places],
+            "levels",
+        )
         expect(self.neighbours.shape == self.slopes.shape == (count, self.slopes.shape[1]), "rows")
         expect((self.neighbours >= 0) & (self.neighbours < count), "neighbours")
         expect(self.pairs.shape == (len(self.fewest), 2) and self.fewest > 0, "pairs")

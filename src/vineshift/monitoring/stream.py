@@ -56,7 +56,6 @@ class Stream(Record, tag="monitor-stream"):
     batches: int
     # For a picture: sums of each statistic and of 1, over periods of `stride` batches.
     periods: tuple[Floats32, ...]
-    period_ends: Longs
     stride: int
 
     @classmethod
@@ -66,7 +65,7 @@ class Stream(Record, tag="monitor-stream"):
             total=zero, marks=(), pending=np.empty((len(zero.counts), 0)), clock=0.0, batches=0,
             smoothness=np.zeros((2, len(statistics.numeric))), unlabelled=unlabelled,
             findings=Findings.none(statistics.n_factors, len(zero.counts)), periods=(),
-            period_ends=np.empty(0, np.int64), stride=1,
+            stride=1,
         )  # fmt: skip
 
     def check_against(self, reference: Reference) -> None:
@@ -80,7 +79,7 @@ class Stream(Record, tag="monitor-stream"):
         expect(self.pending.shape[0] == len(new.pending) and self.pending.shape[1] < BLOCK, "rows")
         expect(self.smoothness.shape == new.smoothness.shape and 0 <= self.clock < 1e18, "stream")
         expect([period.shape == (2, count) for period in self.periods], "periods")
-        expect(self.period_ends.shape == (len(self.periods),) and self.stride > 0, "periods")
+        expect(self.stride > 0 and len(self.periods) == -(-self.batches // self.stride), "periods")
 
     def windows(self, marks: tuple[Sums, ...]) -> Windows:
         return Windows(*(
@@ -166,12 +165,13 @@ def _thinned(marks: tuple[Sums, ...], findings: Findings, now: int) -> tuple[Sum
 
 
 def _with_period(stream: Stream, sums: Sums) -> Stream:
-    periods, ends, stride = list(stream.periods), stream.period_ends.tolist(), stream.stride
+    periods, stride = list(stream.periods), stream.stride
     if len(periods) == _MOST_PERIODS and not stream.batches % stride:
-        periods = [a + b for a, b in zip(periods[::2], periods[1::2], strict=True)]
-        ends, stride = ends[1::2], 2 * stride
-    new, end = sums.values[[DEPARTURE, COUNT]].astype(np.float32), stream.total.rows + sums.rows
+        periods, stride = (
+            [a + b for a, b in zip(periods[::2], periods[1::2], strict=True)],
+            2 * stride,
+        )
+    new = sums.values[[DEPARTURE, COUNT]].astype(np.float32)
     if stream.batches % stride:
-        new, ends = new + periods.pop(), ends[:-1]
-    ends = np.array([*ends, end], np.int64)
-    return stream.replace(periods=(*periods, new), period_ends=ends, stride=stride)
+        new += periods.pop()
+    return stream.replace(periods=(*periods, new), stride=stride)

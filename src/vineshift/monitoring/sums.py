@@ -132,7 +132,9 @@ def _sums(series: Floats32, means: Floats, scales: Floats, seasons: Longs) -> Fl
     if not present.all():
         departures[~present] = 0
         starts = np.arange(0, len(seasons), _SCATTER)
-        spans = np.logical_or.reduceat(present, starts, axis=1) @ np.diff(starts, append=len(seasons))
+        spans = np.logical_or.reduceat(present, starts, axis=1) @ np.diff(
+            starts, append=len(seasons)
+        )
     expected = np.sum(np.broadcast_to(means, present.shape), axis=1, where=present)
     squares = np.einsum("ij,ij->i", departures, departures)
     return np.array([departures.sum(1), counts, spans, expected, squares])

@@ -12,6 +12,7 @@ from .approval import model_report
 from .forecasts import predictions
 from .page import html_report
 from .shifts import effects, margins, pair_copula, pairs, spectra
+from .timelines import monitor_report, timeline
 from .trees import tree
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "html_report",
     "margins",
     "model_report",
+    "monitor_report",
     "pair_copula",
     "pairs",
     "predictions",
     "spectra",
+    "timeline",
     "tree",
 ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from .._data.frames import computed, in_memory
 from .._data.index import in_row_order
 from .._data.labels import holds_text
 from .._data.levels import with_ordered_levels
-from .._data.schema import Category, Schema
+from .._data.schema import Schema
 from .._data.text import seldom_repeats
 from .._recipe import Recipe, recipe_for
 from .._runtime.checks import check_count, check_effect, check_fraction, check_option

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._data import frames
-from .._data.domains import Domains, read_domains
+from .._data.domains import read_domains
 from .._data.labels import class_codes, holds_text
 from .._data.levels import with_ordered_levels
 from .._data.partitions import Partitions, sample_size
@@ -91,7 +91,9 @@ def _parted(table: Any, response: Name | None) -> tuple[Any, Any]:
     """The inputs, and the response."""
     if response is None:
         return table, None
-    names = range(table.shape[1]) if isinstance(table, np.ndarray) else frames.column_names(table)
+    names: Any = (
+        range(table.shape[1]) if isinstance(table, np.ndarray) else frames.column_names(table)
+    )
     if response not in names:
         raise ValueError(f"response names {response!r}, which a table lacks")
     others = [j for j, name in enumerate(names) if name != response]
@@ -112,7 +114,9 @@ class _Task:
             values = self.schema.encode(X, "a later part", "the first", UNSEEN)
             if y is not None:
                 classes = self.columns.category_of.get(values.shape[1])
-                values = np.c_[values, class_codes(y, classes) if classes else check_vector(y, "response")]
+                values = np.c_[
+                    values, class_codes(y, classes) if classes else check_vector(y, "response")
+                ]
             found.append(self.summing(values, start + rows.start))
         return found
 

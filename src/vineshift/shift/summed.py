@@ -71,7 +71,11 @@ class _Influence(NamedTuple):
         rows = np.flatnonzero((u < BINS) & (v < BINS))
         u, v = (bins[rows[systematic_sample(len(rows), _JUDGED_ROWS)]] for bins in (u, v))
         products = (self.first[u, :, None] * self.second[v, None]).reshape(len(u), 16)
-        return np.cov(products + self.by_u[u] + self.by_v[v], rowvar=False) if len(u) > 1 else 0 * np.eye(16)
+        return (
+            np.cov(products + self.by_u[u] + self.by_v[v], rowvar=False)
+            if len(u) > 1
+            else 0 * np.eye(16)
+        )
 
 
 def _rank_shares(shares: Floats) -> Floats:
@@ -108,7 +112,10 @@ class Summing:
             own[j, columns[j] == UNSEEN] = BINS
         ends = (np.arange(RUNS + 1) * self.rows // RUNS - start).clip(0, len(values))
         runs = np.flatnonzero(np.diff(ends))
-        counts, sums = np.empty((len(runs), len(own), BINS + 1)), np.empty((len(runs), len(self.pairs), 17))
+        counts, sums = (
+            np.empty((len(runs), len(own), BINS + 1)),
+            np.empty((len(runs), len(self.pairs), 17)),
+        )
         for k, rows in enumerate(slice(ends[run], ends[run + 1]) for run in runs):
             counts[k] = count_bins(pooled[:, rows])
             for e, (pair, influence) in enumerate(zip(self.pairs, self.influences, strict=True)):
@@ -158,7 +165,8 @@ class SummedTests(ShiftTests):
         return report.replace(
             sizes=whole.sizes, missing=missing, response=response,
             stretches=np.where(located, places[report.stretches], WHOLE),
-            block_lengths=lengths[: len(missing)], evidence=evidence.replace(effective_rows=effective),
+            block_lengths=lengths[: len(missing)],
+            evidence=evidence.replace(effective_rows=effective),
         )  # fmt: skip
 
     def _copulas(self, whole: _Whole, sums: Sequence[RunSums]) -> Evidence:

@@ -178,7 +178,9 @@ class Corrected:
         change = labelled.correction.function(slopes, labelled.priors.modulation)
         change = total(change, constant(level))
         link = Softmax(CLASS_SOFTNESS) if target.source.classes else None
-        self.function: Function = chain(labelled.anchored, total(self.average.function, change), link)
+        self.function: Function = chain(
+            labelled.anchored, total(self.average.function, change), link
+        )
         held_out = np.tensordot(self.average.weights, labelled.predictions, 1)
         if len(used) < len(Y):
             held_out += change(labelled.inputs)

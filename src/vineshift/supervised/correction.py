@@ -63,7 +63,10 @@ class Correction:
     def cross_grams(self, rows: Floats, names: Iterable[str]) -> Floats:
         """Each named term's inner products between these rows and the labelled ones."""
         Z = self._standardised(rows)
-        terms = [(t, Z if t.inputs is None else t.inputs(rows)) for t in map(self.terms.__getitem__, names)]
+        terms = [
+            (t, Z if t.inputs is None else t.inputs(rows))
+            for t in map(self.terms.__getitem__, names)
+        ]
         return np.array([t.function(t.features.T)(inputs) for t, inputs in terms])
 
     def function(self, slopes: dict[str, Floats], modulation: float) -> Function:

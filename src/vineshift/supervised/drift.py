@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._numerics.algebra import cholesky
+from .._rows.folds import variance_shares
 from .._runtime.types import Floats
 from .averaging import CLASS_SOFTNESS, Corrected, Labelled
 from .labels import outlier_weights
@@ -19,10 +20,10 @@ _HALF_LIVES = 2.0 ** np.arange(-2, 5)  # over the usual one,
 _USUAL_HALF_LIFE = 4, 1 / 8  # which is so many batches, or this share of the time that labels span
 _TERMS = "offset", "learners", "linear", "smooth", "local"
 _STEPS = 4
-_PRIOR_SHARE = 0.15  # of the source model's squared errors on the target, for each variance
+_PRIOR_SHARE = 0.25  # of the source model's squared errors on the target, for each variance
 _FREEDOM = 4  # of the noise, a t distribution
 _MEMORY = 6, 60  # batches, and at least labels, after which an error counts half
-_PRIOR_ROWS = 20  # that hold the two models' shares even
+_PRIOR_ROWS = 4  # that hold the two models' shares even
 _UNCHECKED = 0.2  # the weight of an error that is not a forecast's
 
 
@@ -46,7 +47,10 @@ class Drifting(Corrected):
         slopes = {name: noise * values for name, values in process.slopes().items()}
         change = labelled.correction.function(slopes, labelled.priors.modulation)
         link = chain(Softmax(CLASS_SOFTNESS) if target.source.classes else None)
-        drifting, forecasts = chain(labelled.anchored, total(base, change), link), process.forecasts()
+        drifting, forecasts = (
+            chain(labelled.anchored, total(base, change), link),
+            process.forecasts(),
+        )
 
         steady = np.where(np.isnan(labelled.forecasts), self.held_out, labelled.forecasts)
         ahead = ~np.isnan(forecasts[:, 0])
@@ -79,8 +83,12 @@ class _Process:
         features = [term.features * self._growth[used, None] for term in self._terms.values()]
         self._grams = np.array([part @ part.T for part in features])
         self._noises = labelled.noise_sizes[used] / weights[used]
-        size = max(np.average((self._residuals**2).sum(1), weights=weights[used]), 1)
-        self._prior = np.r_[np.full(2 * len(features), _PRIOR_SHARE * size), 1] / residuals.shape[1]
+        # An offset says nothing of how large the other terms are.
+        batches, k = self._ages.astype(np.int64), residuals.shape[1]
+        level = np.average((self._residuals**2).sum(1), weights=weights[used])
+        scaled = self._residuals * np.sqrt(np.minimum(weights[used], 1))[:, None]
+        sizes = [level, *[min(variance_shares(batches, scaled)[1], level)] * (len(features) - 1)]
+        self._prior = np.r_[np.tile(_PRIOR_SHARE * np.maximum(sizes, 1), 2), 1] / k
         self._variances, self._scatter = self._prior, np.ones(len(used))
         self._half_life = usual = max(_USUAL_HALF_LIFE[0], _USUAL_HALF_LIFE[1] * np.ptp(self._ages))
         self._climb()
@@ -134,7 +142,9 @@ class _Process:
 
     def _likelihood(self, half_life: float) -> float:
         root, k = self._inverse_root(half_life), self._residuals.shape[1]
-        return float(np.log(root.diagonal()).sum() - ((root @ self._residuals) ** 2).sum() / (2 * k))
+        return float(
+            np.log(root.diagonal()).sum() - ((root @ self._residuals) ** 2).sum() / (2 * k)
+        )
 
     def _climb(self) -> None:
         """MacKay's updates of the variances, each with one observation's worth of prior."""
