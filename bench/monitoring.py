@@ -92,8 +92,8 @@ def changed(rng: Rng, change: Callable[[Rng], np.ndarray]) -> Stream:
 
 STEADY: dict[str, Callable[[Rng], Stream]] = {
     "normal, 50 batches of 100": lambda rng: cut(chain(rng, 8000), 3000, 100),
-    "500 batches of one row": lambda rng: cut(chain(rng, 1500, 3), 1000, 1),
-    "200 batches of 1000, 300 rows of reference": lambda r: cut(chain(r, 200_300, 4), 300, 1000),
+    "300 batches of one row": lambda rng: cut(chain(rng, 1300, 3), 1000, 1),
+    "100 batches of 1000, 300 rows of reference": lambda r: cut(chain(r, 100_300, 4), 300, 1000),
     "100 independent columns": lambda rng: cut(rng.normal(size=(11_000, 100)), 1000, 500),
     "Cauchy columns, batches of 10": lambda r: cut(r.standard_cauchy((2000, 4)), 1000, 10),
     "counts, text, ties and gaps": lambda rng: cut(mixed(rng, 12_000), 2000, 200),
@@ -170,8 +170,8 @@ def _table(cases: dict, runs: int, summary: Callable, ignored: int = 0) -> None:
 
 
 def level() -> None:
-    print("The share of 100 steady streams with any alarm")
-    _table(STEADY, 100, lambda alarms: np.isfinite(alarms).mean())
+    print("The share of 60 steady streams with any alarm")
+    _table(STEADY, 60, lambda alarms: np.isfinite(alarms).mean())
 
 
 def delay() -> None:
