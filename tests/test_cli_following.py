@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -83,9 +84,43 @@ def test_a_long_file_in_periods_and_its_page(cli):
     assert history["label"][history["alarm"].idxmax()] in ("2024-05", "2024-06")
     page = Path("page.html").read_text("utf-8")
     assert "2024-06" in page and "&lt;b&gt;" in page and "<b>" not in page
+    assert "give it again" in cli("monitor state log.csv", 2).err
+    assert "Took 148 rows" in cli(f"{command} --accept --reference 2").out
     assert "--every must be one of" in cli("monitor state log.csv --time day --every 5", 2).err
     rows.assign(day="01/02/2024").to_csv("odd.csv", index=False)
     assert "row 2 of odd.csv" in cli("monitor state odd.csv --time day --every day", 2).err
+
+
+def test_with_times_each_row_and_label_counts_once_in_any_order(cli):
+    rows = table(7, False).assign(t=np.arange(200) // 50, y=lambda rows: rows["y"] + 3)
+    SOURCE.assign(t=-1).to_csv("log.csv", index=False)
+    command = "monitor state log.csv -y y --columns a,b,wind --time t --every 1 --reference 1"
+    cli(command)
+    for part in (rows[150:160], rows[150:], rows[:50], rows):
+        part.assign(y=np.nan).to_csv("log.csv", index=False)
+        cli(command)
+    rows.to_csv("log.csv", index=False)
+    for _ in range(2):
+        found = json.loads(cli(f"{command} --json", 3).out)["shift"]
+        assert found["rows"] == [200, 200] and found["response"]["changed"]
+    assert vs.load("state").shift_.evidence.rows[3, 1] == 200
+
+
+def test_kept_parquet_columns_have_one_type_in_all_pieces(cli, small_pieces):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    kept = {
+        "money": pa.array([Decimal(k**3) / 100 for k in range(200)], pa.decimal128(12, 2)),
+        "tags": pa.array([[]] * 199 + [["a"]]),
+        "ok": pa.array([None] * 199 + [True]),
+        "key": pa.array([2**60 + 1] * 199 + [None]),
+    }
+    pq.write_table(pa.table({"a": TARGET["a"], **kept}), "rows.parquet")
+    cli("fit source.csv --columns a -o model.vine")
+    cli("predict model.vine rows.parquet --keep money,tags,ok,key -o out.parquet")
+    assert (
+        pq.read_table("out.parquet", columns=list(kept)).to_pydict() == pa.table(kept).to_pydict()
+    )
+    assert str(2**60 + 1) in cli("predict model.vine rows.parquet --keep money,tags,ok,key").out
 
 
 def test_update_gives_what_the_library_gives(cli):
@@ -98,6 +133,7 @@ def test_update_gives_what_the_library_gives(cli):
     model = vs.load("model.vine")
     result = json.loads(cli("update model.vine new.csv --time t --every 100 --json").out)
     assert result["batches"] == 2 and result["validation"]["held_out"] == "later batches"
+    assert "counted before" in cli("update model.vine new.csv --time t --every 100").out
     for part in (rows[:100], rows[100:]):
         model = model.update(part[INPUTS], part.y)
     predicted = cli("predict model.vine new.csv").frame().prediction

@@ -150,6 +150,27 @@ def test_late_labels_count_once_and_their_rows_no_more(rng):
     assert report.evidence.rows[[0, 5], 1].tolist() == [600, labels]
 
 
+def test_labels_that_trickle_in_count_once(rng):
+    (X, y), (new, _), *_ = streams.labelled(rng)
+    monitor, labels = vs.Monitor().fit(X, y), rng.normal(size=100)
+    for count in (10, 0, 40, 40, 100):
+        report = monitor.update(new, np.where(np.arange(100) < count, labels, np.nan))
+    assert report.sizes[1] == report.evidence.rows[5, 1] == 100
+
+
+def test_coarse_rows_that_recur_by_chance_all_count(rng):
+    X = rng.integers([18, 0, 0], [80, 60, 2], (6600, 3))
+    y = X[:, 0] + rng.normal(size=6600)
+    monitor, some = vs.Monitor().fit(X[:600], y[:600]), np.where(rng.random(6600) < 0.1, y, np.nan)
+    for rows in np.split(np.arange(600, 6600), 6):
+        monitor.update(X[rows], some[rows])
+    report = monitor.update(X[-1000:], y[-1000:])
+    assert report.sizes[1] == 6000 and report.evidence.rows[3, 1] == 1000 + np.sum(
+        some[600:-1000] > 0
+    )
+    assert report.factors[0].before["rows"] and report.levels[0].levels == (0, 1)
+
+
 def test_accept_goes_on_from_new_rows(rng):
     monitor, report = followed(chain(rng, 1000, 3), [chain(rng, 300, 3) + 5])
     assert report.any_change

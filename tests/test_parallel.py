@@ -288,7 +288,7 @@ def test_shift_on_a_cluster_agrees_with_memory(client, small_samples):
         {f.label: f.effect for f in r.factors if f.verdict == "changed"} for r in (found, expected)
     ]
     assert effects[0] == pytest.approx(effects[1], abs=0.006)
-    chunks = [(t[start : start + 9000] for start in range(0, len(t), 9000)) for t in (old, new)]
+    chunks = [(part for _, part in t.groupby(t.index // 9000)) for t in (old, new)]
     np.testing.assert_allclose(
         parallel.detect_shift(*chunks).evidence.pvalue, found.evidence.pvalue, 1e-4
     )
@@ -333,5 +333,9 @@ def test_fit_samples_a_dask_frame_and_keeps_its_few_labels(client, small_samples
     model = vs.VineRegressor().fit(lazy[["a", "b", "c"]], lazy["y"], lazy["domain"])
     assert model.shift_.sizes == (4000, 4020) and model.validation_.n_labelled == 20
     assert model.validation_.verdict == "helped"
+    by_index = vs.VineRegressor().fit(lazy[["a", "b"]], table["a"][::-1])
+    assert by_index.score(table[["a", "b"]], table["a"]) > 0.99
+    rare = np.where(table.index % 10_000 == 7, "rare", table["kind"])
+    assert "rare" in vs.VineClassifier().fit(lazy[["c"]], rare).classes_
     vine = vs.Vine.from_data(lazy[["a", "b"]], sample_weight=np.ones(30_000))
     assert vine.margins[0].cdf([table["a"].median()]) == pytest.approx(0.5, abs=0.03)

@@ -100,3 +100,16 @@ def test_an_estimator_holds_the_report_of_detect_shift(rng, name):
     source = getattr(vs, name)().fit(X, y)
     assert str(source.adapt(T, t).shift_) == expected
     assert str(source.fit(X, y, X_target=T, y_target=t).shift_) == expected
+
+
+@pytest.mark.parametrize("slope", [0, 0.05])
+def test_a_response_that_the_inputs_hardly_predict_keeps_the_level(slope):
+    def alarm(seed):
+        old, new = np.random.default_rng(seed).normal(size=(2, 1000, 4))
+        labels = (rows[:, 3] + slope * rows[:, 0] for rows in (old, new))
+        found = vs.detect_shift(
+            old[:, :3], new[:, :3], y_source=next(labels), y_target=next(labels)
+        )
+        return found.response.changed
+
+    assert sum(map(alarm, range(20))) <= 1

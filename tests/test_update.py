@@ -143,6 +143,14 @@ def test_several_responses_and_standards(rng):
     assert model.score(X + 10, Y) > 0.85
 
 
+def test_single_rows_and_gaps_leave_an_aligners_map_alone(rng):
+    aligner = vs.VineAligner().fit(rng.normal(size=(500, 2)), X_target=rng.normal(2, size=(200, 2)))
+    batches = [*rng.normal(2, size=(12, 1, 2)), *rng.normal([2, np.nan], size=(3, 50, 2))]
+    for rows in batches:
+        aligner = aligner.update(rows)
+        assert np.abs(aligner.transform([[2.0, 2.0]])).max() < 0.4
+
+
 @pytest.mark.parametrize(("step", "most"), [(0, 0.12), (1, 0.4)])
 def test_an_aligner_remembers_as_long_as_pays(rng, step, most):
     aligner = vs.VineAligner().fit(rng.normal(size=(1000, 8)))

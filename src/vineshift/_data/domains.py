@@ -183,24 +183,29 @@ def read_domains(
 
 
 def read_target(
-    known: Domains, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    known: Domains,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    names: tuple[str, str] = ("X_target", "y_target"),
 ) -> Domains:
     """A source that was read before, beside a new target, which may bring levels of its own."""
     X, y, _, _, by_row = sampled(X, y, None, None, sample_weight=sample_weight, groups=groups)
     source, (sample_weight, groups) = known.source, by_row.values()
-    tables = read_beside(Table(source.X, known.schema), X, "X_target")
+    tables = read_beside(Table(source.X, known.schema), X, names[0])
     tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
     n, response = len(tables[1].values), None
 
     def read(y: Any, part: Domains) -> Floats:
-        _check_length(labels := _labels_of(X, y, n), "y_target", n)
+        _check_length(labels := _labels_of(X, y, n, names[1]), names[1], n)
         if known.classes is not None:
-            return read_classes({"y_target": labels}, np.ones(n, bool), known.classes)[1]
-        both = np.r_[part.source.y, check_vector(labels, "y_target")]
+            return read_classes({names[1]: labels}, np.ones(n, bool), known.classes)[1]
+        both = np.r_[part.source.y, check_vector(labels, names[1])]
         return measured(both, part.response_name)[len(source) :]
 
     if known.further:
-        columns = response_columns(y, "y_target", [known.response_name, *known.further])
+        columns = response_columns(y, names[1], [known.response_name, *known.further])
         response = np.column_stack([read(columns[p.response_name], p) for p in known.by_response()])
     elif source.y is not None:
         response = read(y, known)
@@ -260,8 +265,8 @@ def _with_tied_labels(target: Rows, source: Rows) -> Rows:
     return replace(target, y=y)
 
 
-def _labels_of(X_target: Any, y_target: Any, n: int) -> Any:
-    return np.full(n, np.nan) if y_target is None else in_row_order(y_target, "y_target", X_target)
+def _labels_of(X_target: Any, y_target: Any, n: int, name: str = "y_target") -> Any:
+    return np.full(n, np.nan) if y_target is None else in_row_order(y_target, name, X_target)
 
 
 def _check_length(labels: Any, name: str, n: int) -> None:

@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 
 from .._runtime.batching import batches, systematic_sample
+from .._runtime.limits import MAX_CLASSES
 from .._runtime.progress import steps
 from .._runtime.threads import threads
 from .._runtime.types import Longs
 from . import frames
+from .index import in_row_order
 
 _SAMPLE_ROWS = 20_000, 250_000
 _SAMPLE_CELLS = 2**22
+_RARE_ROWS = 10  # that a class keeps
 _PARTS_AT_ONCE = 256  # whose results wait to be merged
 
 
@@ -122,8 +125,11 @@ def sampled(X: Any, y: Any, X_target: Any, y_target: Any, **by_row: Any) -> tupl
     if not (is_dask(X) or is_dask(X_target)):
         return X, y, X_target, y_target, by_row
     by_row = {name: frames.computed(values) for name, values in by_row.items()}
-    X, y, rows, n = _sampled(X, frames.computed(y), by_row.get("sample_domain"), "X")
-    X_target, y_target, later, m = _sampled(X_target, frames.computed(y_target), None, "X_target")
+    tables = [X] if X_target is None else [X, X_target]
+    by_row = {name: in_row_order(values, name, *tables) for name, values in by_row.items()}
+    X, y, rows, n = _sampled(X, in_row_order(y, "y", X), by_row.get("sample_domain"), "X")
+    y_target = in_row_order(y_target, "y_target", X_target)
+    X_target, y_target, later, m = _sampled(X_target, y_target, None, "X_target")
     take = partial(_entries, {n: rows, n + m: np.r_[rows, n + later]})
     return X, y, X_target, y_target, {name: take(values, name) for name, values in by_row.items()}
 
@@ -136,15 +142,19 @@ def _sampled(X: Any, y: Any, domain: Any, name: str) -> tuple[Any, Any, Longs, i
     n, most = len(table), sample_size(table.n_columns)
     if n <= most:
         return X.compute(), y, np.arange(n), n
-    strata = np.zeros(n, np.int8)
+    strata, kept = np.zeros(n, np.int8), []
     if y is not None and len(y) == n:
         import pandas as pd
 
         strata += pd.isna(np.asarray(y)).reshape(n, -1).all(1)
+        codes, classes = pd.factorize(np.asarray(y).reshape(n, -1)[:, 0])
+        if len(classes) <= MAX_CLASSES:
+            rare = np.flatnonzero(np.bincount(codes + 1)[1:] * most < _RARE_ROWS * n)
+            kept = [np.flatnonzero(codes == code)[:_RARE_ROWS] for code in rare]
     if domain is not None and len(domain) == n:
         strata += 2 * (np.asarray(domain) < 0).astype(np.int8)
     parts = (np.flatnonzero(strata == stratum) for stratum in range(4))
-    rows = np.sort(np.concatenate([own[systematic_sample(len(own), most)] for own in parts]))
+    rows = np.unique(np.concatenate([*kept, *(p[systematic_sample(len(p), most)] for p in parts)]))
     return table.take(rows), _entries({n: rows}, y, "y"), rows, n
 
 

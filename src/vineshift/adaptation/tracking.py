@@ -20,6 +20,8 @@ _MOST_LABELLED = 2000
 _MOST_UNLABELLED = 4096
 _LARGEST_SHARE = 4  # a batch fills at most one in so many of those places, once another follows
 _JUDGED_BATCHES = 12
+_FEWEST_ROWS = 30  # from which margins are judged or fitted
+_CLEARLY = 2  # standard errors
 
 
 class Track(Record, tag="track"):
@@ -67,7 +69,7 @@ class Track(Record, tag="track"):
 
     def adding(self, schema: Schema, new: Rows) -> Track:
         """Rows that came before bring only their labels, and take no time."""
-        places = self.recent.places_of(new.X)
+        places = self.recent.places_of(new.X, _labelled(new))
         seen, step = places >= 0, float((places < 0).any())
         old = replace(self.rows.rows, ages=self.ages + step, forecasts=self.forecasts)
         old = replace(old, X=schema.recoded(old.X, self.rows.schema))
@@ -79,7 +81,9 @@ class Track(Record, tag="track"):
         forecasts[seen & (places >= 0)] = self.recent_forecasts[places[seen & (places >= 0)]]
         new = replace(new, ages=ages, forecasts=forecasts)
         if len(late := np.flatnonzero(seen & _labelled(new))):
-            twins = RecentRows.after(old.X[:0]).adding(old.X).places_of(new.X[late])
+            assert old.ages is not None
+            twins = np.searchsorted(-old.ages, -ages[late]).clip(max=len(old) - 1)
+            twins[old.ages[twins] != ages[late]] = -1
             y, late, twins = np.array(new.y), late[twins >= 0], twins[twins >= 0]
             y[late] = np.where(np.isnan(y[late]), np.asarray(old.y)[twins], y[late])
             old, new = old[~np.isin(np.arange(len(old)), twins)], replace(new, y=y)
@@ -105,7 +109,7 @@ def read_batch(
         raise ValueError(
             "update needs the target's earlier rows, which this model's file lacks; use adapt"
         )
-    return read_target(known, X, y, weights)
+    return read_target(known, X, y, weights, names=("X", "y"))
 
 
 def _ages_within(count: Any) -> Floats:
@@ -113,24 +117,35 @@ def _ages_within(count: Any) -> Floats:
 
 
 def recent_margins(rows: Rows) -> Rows:
-    """The latest batches: as many as have best foretold the margins of the batch after them."""
+    """The latest batches: all, unless fewer have clearly foretold the next one's margins better."""
     assert rows.ages is not None
     cuts = np.sort(rows.X[systematic_sample(len(rows), 512)], axis=0)
     cuts, X = cuts[np.arange(1, 8) * len(cuts) // 8], rows.X[:, None]
-    starts = np.flatnonzero(np.diff(rows.ages // 1, prepend=-1))
+    # Batches of a few rows are taken together, from the latest back.
+    starts = np.flatnonzero(np.diff(rows.ages // 1, prepend=-1))[::-1]
+    parts = (len(rows) - starts) // _FEWEST_ROWS
+    starts = np.union1d(starts[np.diff(parts, prepend=0) > 0], [0])
     below = np.add.reduceat(np.concatenate([cuts >= X, X == X], axis=1), starts, dtype=float)
     running, count = np.concatenate([0 * below[:1], below[::-1].cumsum(0)]), len(starts)
 
     def shares(first: Longs, stop: Longs) -> Floats:
         sums = running[stop.clip(max=count)] - running[first]
-        return sums[:, :-1] / sums[:, -1:].clip(1)
+        return sums[:, :-1] / np.where(sums[:, -1:] > 0, sums[:, -1:], np.nan)
 
     judged = np.arange(min(count - 1, _JUDGED_BATCHES))
-    # In a tie the longer memory wins.
     windows = [count, *(2 ** np.arange((count - 1).bit_length())[::-1]).tolist()]
-    seen = shares(judged, judged + 1)
-    losses = [np.sum((shares(judged + 1, judged + 1 + w) - seen) ** 2) for w in windows]
-    return rows[starts[-windows[int(np.argmin(losses))]] :]
+    errors = np.array([shares(judged + 1, judged + 1 + w) for w in windows]) - shares(
+        judged, judged + 1
+    )
+    losses = np.nan_to_num(errors**2 - errors[0] ** 2).sum((2, 3))
+    scores = losses.sum(1) + _CLEARLY * np.sqrt(
+        ((losses - losses.sum(1, keepdims=True) / max(len(judged), 1)) ** 2).sum(1)
+    )
+    start = starts[-windows[int(np.argmin(scores))]]
+    # A column that those rows hardly have keeps its latest values.
+    later = (rows.X == rows.X)[::-1].cumsum(0)[::-1]
+    kept = (np.arange(len(rows)) >= start)[:, None] | (later <= _FEWEST_ROWS)
+    return replace(rows, X=np.where(kept, rows.X, np.nan))[kept.any(1)]
 
 
 def _labelled(rows: Rows) -> np.ndarray:

@@ -56,7 +56,7 @@ def predict(options: Namespace) -> None:
             kept = reader.sheet.names(options.keep, "--keep")
             if clashes := [name for name in kept if name in result.columns]:
                 raise ValueError(f"--keep: the output has its own {listing(clashes)}")
-            copied = {name: exact_column(reader.sheet.original(name)) for name in kept}
+            copied = {name: exact_column(reader.sheet.original(name), count > 1) for name in kept}
             yield pd.concat([pd.DataFrame(copied), result], axis=1) if kept else result
 
     deliver(results(), options, account)
@@ -101,7 +101,7 @@ def evaluate(options: Namespace) -> None:
 
 def load_model(path: str) -> tuple[Any, str, Schema]:
     model = load(path)
-    if not hasattr(model, "fit") and hasattr(model, "logpdf") and hasattr(model, "schema"):
+    if hasattr(model, "logpdf") and hasattr(model, "schema"):
         return model, "density", model.schema
     if not hasattr(model, "fit") or hasattr(model, "history_"):
         raise ValueError(f"{path} holds a {type(model).__name__}, which takes no table")
@@ -112,7 +112,7 @@ def responses_of(model: Any, options: Namespace, account: Account) -> list[str]:
     """The file's names for the model's responses."""
     fitted, given = _fitted_responses(model), options.response
     given = [part for text in given for part in text.split(",")] if fitted[1:] else given
-    if fitted and given and len(given) != len(fitted):
+    if given and len(given) != len(fitted) and (fitted or options.command != "evaluate"):
         raise ValueError(f"--response: the model has {counted(len(fitted), 'response')}")
     responses = fitted and (given or fitted)
     account.response = " or ".join(responses) or None

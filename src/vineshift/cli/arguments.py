@@ -147,7 +147,12 @@ def _monitor(parser: ArgumentParser) -> None:
     add("--html", metavar="FILE", help="also write factors against time as one page")
     add("--top", type=_count(1), default=10, metavar="N", help="changes to list (default 10)")
     add = parser.add_argument_group("set by the first run").add_argument
-    add("--reference", type=_count(1), metavar="N", help="with --time, the periods that it takes")
+    add(
+        "--reference",
+        type=_count(1),
+        metavar="N",
+        help="with --time, the first periods; the last with --accept",
+    )
     add("-y", "--response", **_LIST, metavar="COLUMN", help="also follow its relation to the rest")
     add("--columns", **_LIST, metavar="COLUMNS", help="use only these; * and ? are wildcards")
     add("--text", **_LIST, metavar="COLUMNS", help="take these as categories, exactly as written")

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from argparse import Namespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from .._data.tables import DECLARED_TEXT
 from .._io.markup import Section, as_text
@@ -18,12 +16,12 @@ from .._runtime.progress import steps
 from .applying import labelled_rows, load_model, responses_of
 from .cells import Reader
 from .console import SHIFTED, counted
+from .counted import ROW, Progress, digest_of, row_records
 from .fitting import findings
 from .periods import Period, periods_of
-from .remembering import Progress, recall_codes, recall_progress, save_with_codes
+from .remembering import recall_codes, recall_progress, save_with_codes
 from .results import echo, finish
 from .selection import Account, Side, read_selected, select_domains
-from .sheet import Sheet
 from .writing import check_output
 
 _SETTINGS = "alpha", "season", "min_effect", "block_length"
@@ -38,25 +36,19 @@ def monitor(options: Namespace) -> int:
     account, existed = Account(), os.path.exists(options.model)
     model, reader, rows = (_resumed if existed else _first_rows)(options, account)
     progress = recall_progress(options.model) if existed else Progress()
-    periods, seen = periods_of(reader, options), len(model.history_) if existed else 0
+    seen, said = len(model.history_) if existed else 0, list[str]()
+    starts = options.accept or not existed
+    periods, progress = _new_periods(reader, rows, progress, options, account, said, starts)
     echo(account, options)
-    starts, said = options.accept or not existed, list[str]()
-    digests = [_digest(reader.sheet)]
-    digests += [f"{digests[0]} as reference"] if starts else []
-    if digests[-1] in progress.files:
-        said.append(f"{options.file} was counted before, so nothing is new.")
-    else:
-        periods = periods if starts else _unseen(periods, progress, said)
-        progress = progress.after(digests, periods, anew=starts)
-        if starts:
-            count = _reference_periods(options, periods, existed)
-            reference, periods = np.concatenate([p.rows for p in periods[:count]]), periods[count:]
-            (model.accept if existed else model.fit)(*_taken(rows, reference))
-            said.append(
-                f"Took {counted(len(reference), 'row')} of {options.file} as the reference."
-            )
-        for period in steps(periods, "periods"):
-            model.update(*_taken(rows, period.rows), label=period.label)
+    if starts:
+        reference, periods = _reference(options, periods)
+        X, y = _taken(rows, reference)
+        is_array = existed and model._schema.library == "numpy"
+        (model.accept if existed else model.fit)(X.to_numpy() if is_array else X, y)
+        said.append(f"Took {counted(len(X), 'row')} of {options.file} as the reference.")
+    for period in steps(periods, "periods"):
+        model._update(*_taken(rows, period.rows), period.label, period.late)
+    if starts or periods:
         save_with_codes(model, options.model, options.missing, progress=progress)
     report, batches = model.shift_, model.history_[seen:]
     if report is not None:
@@ -67,6 +59,8 @@ def monitor(options: Namespace) -> int:
         from ..plot import monitor_report
 
         monitor_report(model, path=options.html, notes=str(account).splitlines())
+    elif options.html:
+        said.append(f"{options.html} is not written, since the reference has had no batch yet.")
     alarm = report is not None and report.any_change
     result = {"state": options.model, "alarm": alarm, "batches": [b._asdict() for b in batches]}
     finish(options, account, result | {"shift": report and report.to_dict()}, "\n\n".join(said))
@@ -91,19 +85,22 @@ def update(options: Namespace) -> None:
     reader, rows = labelled_rows(
         model, read_selected(0, options, account), options, account, responses
     )
-    periods = periods_of(reader, options)
+    progress, said = recall_progress(options.model), list[str]()
+    periods, progress = _new_periods(reader, rows, progress, options, account, said)
     echo(account, options)
     for period in steps(periods, "periods"):
         model = model.update(*_taken(rows, period.rows))
-    save_with_codes(model, output, options.missing, keep_source=True)
+    save_with_codes(model, output, options.missing, keep_source=True, progress=progress)
     result: dict[str, Any] = {"model": output, "kind": kind, "batches": len(periods)}
-    parts = [*findings(model, result), f"Saved the updated {kind} as {output}."]
+    parts = [*said, *findings(model, result), f"Saved the updated {kind} as {output}."]
     finish(options, account, result, "\n\n".join(parts))
 
 
 def _check_time(options: Namespace) -> None:
     if (options.time is None) != (options.every is None):
         raise ValueError("give both --time and --every, or neither")
+    if getattr(options, "reference", None) and options.time is None:
+        raise ValueError("--reference counts periods, so it needs --time and --every")
 
 
 def _without_time(options: Namespace, schema: Any) -> list[str]:
@@ -156,45 +153,46 @@ def _resumed(options: Namespace, account: Account) -> tuple[Any, Reader, Side]:
     return model, reader, rows
 
 
-def _reference_periods(options: Namespace, periods: list[Period], accepted: bool) -> int:
-    if options.time is None or accepted:
-        return len(periods)
-    if not 0 < (options.reference or 0) <= len(periods):
+def _new_periods(
+    reader: Reader, rows: Side, progress: Progress, options: Namespace, account: Account,
+    said: list[str], everything: bool = False,
+) -> tuple[list[Period], Progress]:  # fmt: skip
+    """The file's periods, less what earlier runs have counted, and the progress after them."""
+    periods, times = periods_of(reader, options)
+    if progress.time is not None and times is None and not everything:
+        raise ValueError(
+            f"{options.model} has counted rows by --time {progress.time}; give it again"
+        )
+    digest = digest_of(rows, reader.sheet, list(account.left_out))
+    records = np.empty(0, ROW) if times is None else row_records(rows, times)
+    later = progress.after(digest, options.time, records)
+    if digest in progress.files and not everything:
+        said.append(f"{options.file} was counted before, so nothing is new.")
+        return [], progress
+    if times is None or everything:
+        return periods, later
+    new, labelled = progress.news(records)
+    if old := int(np.sum(~new & ~labelled)):
+        said.append(f"Passed over {counted(old, 'row')} that earlier runs counted.")
+    late = [Period(f"labels of {p.label}", p.rows[labelled[p.rows]], late=True) for p in periods]
+    periods = [*late, *(Period(p.label, p.rows[new[p.rows]]) for p in periods)]
+    return [period for period in periods if len(period.rows)], later
+
+
+def _reference(options: Namespace, periods: list[Period]) -> tuple[np.ndarray, list[Period]]:
+    """Its rows, and the periods after it. A change is accepted with the latest periods."""
+    count = options.reference if options.time else 1
+    if not 0 < (count or 0) <= len(periods):
         raise ValueError(
             f"--reference must say how many of the {counted(len(periods), 'period')} of "
             f"{options.file} to take as the reference"
         )
-    return options.reference
-
-
-def _unseen(periods: list[Period], progress: Progress, said: list[str]) -> list[Period]:
-    """Less the rows of a growing file that earlier runs have counted."""
-    if progress.time is None or periods[0].times is None:
-        return periods
-    # A file that reaches back before the latest time repeats the rows at that time too.
-    repeated, found = progress.rows_at_time * (periods[0].times[0] < progress.time), []
-    for label, rows, times in periods:
-        assert times is not None
-        first, after = (np.searchsorted(times, progress.time, side) for side in ("left", "right"))
-        if (start := min(first + repeated, after)) < len(rows):
-            found.append(Period(label, rows[start:], times[start:]))
-    if old := sum(len(p.rows) for p in periods) - sum(len(p.rows) for p in found):
-        said.append(f"Passed over {counted(old, 'row')} from times that were counted before.")
-    return found
+    chosen = periods[-count:] if options.accept else periods[:count]
+    return np.concatenate([p.rows for p in chosen]), [] if options.accept else periods[count:]
 
 
 def _taken(rows: Side, chosen: np.ndarray) -> tuple[pd.DataFrame, Any]:
     return rows.X.iloc[chosen], None if rows.y is None else rows.y.iloc[chosen]
-
-
-def _digest(sheet: Sheet) -> str:
-    """Of the cells, whatever the file's name and the order of its columns."""
-    digest = hashlib.sha256()
-    for name in sorted(sheet.columns):
-        if not pa.types.is_nested(sheet.columns[name].type):
-            cells = sheet.columns[name].to_pandas()
-            digest.update(pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
-    return digest.hexdigest()[:24]
 
 
 def _starts(model: Any) -> list[str]:

@@ -18,14 +18,14 @@ from .sheet import is_number
 class Period(NamedTuple):
     label: str
     rows: Longs
-    times: Floats | None  # rising
+    late: bool = False  # whether only their labels are new
 
 
-def periods_of(reader: Reader, options: Namespace) -> list[Period]:
-    """In the order of time. Without --time, the file is one period."""
+def periods_of(reader: Reader, options: Namespace) -> tuple[list[Period], Floats | None]:
+    """In the order of time, and each row's time. Without --time, the file is one period."""
     sheet = reader.sheet
     if options.time is None:
-        return [Period(options.file, np.arange(len(sheet)), None)]
+        return [Period(options.file, np.arange(len(sheet)))], None
     name = sheet.name(options.time, "--time")
     numeric = reader.kind(name) == NUMBERS
     if numeric != is_number(options.every):
@@ -51,6 +51,4 @@ def periods_of(reader: Reader, options: Namespace) -> list[Period]:
     order = np.argsort(times, kind="stable")
     parts = np.split(order, np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1)
     names = [f"{keys[rows[0]]:.12g}" if numeric else str(keys[rows[0]]) for rows in parts]
-    return [
-        Period(n.partition("/")[0], rows, times[rows]) for n, rows in zip(names, parts, strict=True)
-    ]
+    return [Period(n.partition("/")[0], rows) for n, rows in zip(names, parts, strict=True)], times

@@ -5,31 +5,18 @@ from __future__ import annotations
 import json
 import zipfile
 from argparse import Namespace
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
 
 from .._io.atomic import replacing
 from .._io.storage import save
-from .periods import Period
+from .counted import ROW, Progress
 from .selection import Account
 
 _CODES = "missing.json"  # those of the fit, or later tables would be misread
-_PROGRESS = "progress.json"
-_MOST_FILES = 20_000
-
-
-class Progress(NamedTuple):
-    """What a monitor has counted."""
-
-    files: tuple[str, ...] = ()  # digests
-    time: float | None = None  # the latest,
-    rows_at_time: int = 0  # and how many rows had it
-
-    def after(self, digests: list[str], periods: list[Period], anew: bool) -> Progress:
-        files = (*self.files, *digests)[-_MOST_FILES:]
-        if not periods or (times := periods[-1].times) is None:
-            return self._replace(files=files)
-        before = self.rows_at_time if times[-1] == self.time and not anew else 0
-        return Progress(files, float(times[-1]), before + int((times == times[-1]).sum()))
+_PROGRESS, _ROWS = "progress.json", "rows.bin"
 
 
 def save_with_codes(
@@ -37,21 +24,24 @@ def save_with_codes(
     progress: Progress | None = None,
 ) -> None:  # fmt: skip
     """All of it takes the place of an earlier file at once, or none of it does."""
+    members: dict[str, str | bytes] = {_CODES: json.dumps(codes)} if codes else {}
+    if progress is not None:
+        members |= {_PROGRESS: json.dumps(progress[:-1]), _ROWS: progress.rows.tobytes()}
     with replacing(path) as scratch:
         save(model, scratch, keep_source=keep_source)
-        for name, value in ((_CODES, codes), (_PROGRESS, progress)):
-            if value:
-                with zipfile.ZipFile(scratch, "a") as archive:
-                    archive.writestr(zipfile.ZipInfo(name), json.dumps(value))
+        with zipfile.ZipFile(scratch, "a") as archive:
+            for name, data in members.items():
+                archive.writestr(zipfile.ZipInfo(name), data)
 
 
 def recall_progress(path: str) -> Progress:
     match _member(path, _PROGRESS):
         case []:
             return Progress()
-        case [list(files), float() | None as time, int(count)]:
-            return Progress(tuple(files), time, count)
-    raise ValueError(f"cannot read {_PROGRESS} in {path}: it is not as monitor wrote it")
+        case [list(files), str() | None as time, float() | None as horizon]:
+            with suppress(KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
+                return Progress(tuple(files), time, horizon, np.frombuffer(file.read(_ROWS), ROW))
+    raise ValueError(f"cannot read {_PROGRESS} in {path}: it is not as vineshift wrote it")
 
 
 def _member(path: str, name: str) -> Any:

@@ -57,7 +57,11 @@ def _write_parquet(pieces: Iterable[pd.DataFrame], file: IO[bytes]) -> int:
     first, count = next(tables), 0
     # A column that the first piece leaves empty can only be text.
     fields = [f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema]
-    with pyarrow.parquet.ParquetWriter(file, pa.schema(fields, first.schema.metadata)) as writer:
+    # pandas cannot read back its own name for a nested or decimal Arrow type.
+    plain = not any(pa.types.is_nested(f.type) or pa.types.is_decimal(f.type) for f in fields)
+    with pyarrow.parquet.ParquetWriter(
+        file, pa.schema(fields, first.schema.metadata if plain else None)
+    ) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(writer.schema))
             count += len(table)
@@ -69,8 +73,13 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return [_for_json(row) for row in cells.to_dict("records")]
 
 
-def exact_column(cells: pa.Array) -> pd.Series:
-    """The same values in pandas, which by itself makes floats of integers that have gaps."""
+def exact_column(cells: pa.Array, is_piece: bool = False) -> pd.Series:
+    """The same values in pandas, which by itself makes floats of integers that have gaps.
+
+    The type of a piece of a column must not depend on its cells.
+    """
+    if is_piece and not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+        return cells.to_pandas(types_mapper=pd.ArrowDtype)
     if pa.types.is_nested(cells.type):
         return pd.Series(cells.to_pylist(), dtype=object)
     if pa.types.is_integer(cells.type) and cells.null_count:

@@ -116,7 +116,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
     def update(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """A new aligner that has also seen this later batch of its target. `y` is ignored.
 
-        It is fitted on as many of the latest batches as have best foretold the margins of the next.
+        Older batches are dropped if the latest few have clearly foretold the next margins better.
         A map from standards stays as it is, and only `shift_` is renewed.
         """
         model, source, track = self._fitted, SourceRows.required(self._source), self._track

@@ -156,10 +156,13 @@ class Monitor(VineEstimator):
         labels come late, pass their rows again with them: only the labels are then counted.
         `label` names the batch in `history_` and in pictures.
         """
+        return self._update(X, y, label)
+
+    def _update(self, X: Any, y: Any, label: Any, repeated: bool = False) -> ShiftReport:
         old: Monitored = self._fitted
-        columns = self._read(X, y)
+        columns, levels = self._read(X, y), (old.alpha, old.min_effect)
         with working(self.n_threads):
-            stream = advance(old.reference, old.stream, columns, old.alpha, old.min_effect)
+            stream = advance(old.reference, old.stream, columns, *levels, y is not None, repeated)
             report = stream_report(old.reference, stream, old.columns, old.alpha, old.min_effect)
         found = (stream.findings.statistics >= 0) & (old.stream.findings.statistics < 0)
         least = min(report.adjusted_pvalues.min(), getattr(report.response, "pvalue", 1))
@@ -184,6 +187,11 @@ class Monitor(VineEstimator):
             return None
         parts = model.reference, model.stream, model.columns, model.alpha, model.min_effect
         return stream_report(*parts)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__dict__, _history=list(getattr(self, "_history", ())))
+        return twin
 
     def _factor_name(self, factor: int) -> str:
         names, pairs = self._fitted.columns.names, self._fitted.reference.statistics.pairs

@@ -40,6 +40,7 @@ class Reference(Record, tag="monitor-reference"):
     season_rows: Floats
     independent: bool  # whether the order of the rows means nothing
     smoothness: Floats | None  # of each numeric column; None if the user gave a block length
+    typical: Floats  # d x BINS: a value from each bin
     outer: Floats  # inputs x outputs: slopes of the prediction on the numeric columns' scores
     response: Floats  # 2 x outputs: the means of the response and of its prediction
 
@@ -52,6 +53,7 @@ class Reference(Record, tag="monitor-reference"):
         expect(self.season is None or 0 <= self.season < statistics.n_inputs, "season")
         expect(self.smoothness is None or self.smoothness.shape == statistics.numeric.shape, "rows")
         expect(self.outer.shape == (len(statistics.numeric), outputs), "slopes")
+        expect(self.typical.shape == (len(statistics.counts), BINS), "bins")
         expect(self.response.shape == (2, outputs), "response")
 
     def seasons_of(self, columns: Floats) -> Longs:
@@ -95,6 +97,7 @@ def fit_reference(domains: Domains, season: int | None, block_length: int | None
     # Levels seen once show how often new ones come (Good and Turing).
     bins[plain.nominal] -= bins[plain.nominal] == SEEN_ONCE
     plain = plain.replace(counts=count_bins(bins))
+    typical = _bin_values(columns, bins, plain.bins.edges)
     scores = plain.scores(columns, bins)
     values, seasons = np.unique(np.zeros(n) if season is None else columns[season], False, True)
 
@@ -154,8 +157,17 @@ def fit_reference(domains: Domains, season: int | None, block_length: int | None
         statistics=statistics, null=null, rows=n, season=season, seasons=values,
         season_rows=np.bincount(seasons).astype(float), independent=independent,
         smoothness=links / blocks.clip(1) if block_length is None else None, outer=outer,
-        response=response,
+        response=response, typical=typical,
     )  # fmt: skip
+
+
+def _bin_values(columns: Floats, bins: np.ndarray, edges: Floats) -> Floats:
+    """The middle of each bin, or if a column has few values, those values."""
+    values = np.c_[edges[:, :1], (edges[:, 1:] + edges[:, :-1]) / 2, edges[:, -1:], edges[:, :1]]
+    for j, (x, own) in enumerate(zip(columns, bins, strict=True)):
+        if len(np.unique(x[:_FEWEST_ROWS])) <= BINS // 2:
+            values[j, own] = x
+    return values[:, :BINS].copy()
 
 
 def _plain_statistics(
@@ -169,7 +181,7 @@ def _plain_statistics(
         counts = np.bincount(columns[j][columns[j] == columns[j]].astype(np.int64), None, sizes[j])
         common = level_places(columns[j], sizes[j])
         places.append(np.select([counts == 0, counts == 1], [NEW, SEEN_ONCE], common))
-    rising = (np.diff(columns[numeric]) >= 0).all(1) & (columns[numeric, -1] > columns[numeric, 0])
+    rising = ~(np.diff(columns[numeric]) < 0).any(1) & (np.diff(columns[numeric]) > 0).any(1)
     nothing = np.empty((len(numeric), 0))
     return Statistics(
         bins=Bins.of(columns), counts=np.zeros((len(columns), BINS + 1)), numeric=numeric,

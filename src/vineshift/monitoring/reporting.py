@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from ..shift.response import LEVEL_SHARE, ResponseShift
 from ..shift.stretches import WHOLE
 from .reference import Reference
 from .scan import standard_errors
-from .statistics import BLOCK, ERROR, ERROR_SIZE, PAIR, PLACE, RESIDUAL, TAILS
+from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, PAIR, PLACE, RESIDUAL, TAILS
 from .stream import Stream
 from .sums import COUNT, DEPARTURE, Sums
 
+_FEW_VALUES = 6
 _RARE = 0.02
 _QUARTILES = np.array([1, 2, 3]) / 4
 
@@ -57,7 +59,7 @@ def stream_report(
     sides = np.stack([np.pad(statistics.counts, ((0, 0), (0, 2))), counts], axis=1)
     missing = sides[:, :, BINS] / sides[:, :, : BINS + 1].sum(2).clip(1)
     missing[statistics.n_inputs :] = 0
-    quartiles = _quartiles(statistics.bins.edges, sides)
+    quartiles = _quartiles(reference.typical, sides)
     quartiles[list(schema.category_of)] = np.nan
     before = np.nan_to_num(null.means[kinds == PAIR]) @ reference.season_rows / reference.rows
     after = before + np.where(changed[d:count], found.means[d:count], moves[kinds == PAIR])
@@ -67,7 +69,7 @@ def stream_report(
         columns=schema.names, pairs=statistics.pairs, given=((),) * len(statistics.pairs),
         evidence=evidence[:count], alpha=alpha, control="familywise", min_effect=min_effect,
         sizes=(reference.rows, stream.total.rows), quartiles=quartiles, missing=missing,
-        levels=tuple(map(_level_shares(schema, sides), statistics.nominal, statistics.places)),
+        levels=tuple(_level_shares(reference, schema, sides)),
         tau=2 / np.pi * np.arcsin(np.tanh(np.c_[before, after])), grouped=False, was_sorted=False,
         block_lengths=np.where(reference.independent, 1, np.rint(lengths)).astype(np.int64),
         stretches=stretches[:count], factor_share=1 - LEVEL_SHARE * (statistics.errors is not None),
@@ -91,7 +93,7 @@ def period_moves(reference: Reference, stream: Stream) -> tuple[Longs, Floats]:
     statistics, shown = reference.statistics, np.unique(reference.statistics.layout.leads)
     kinds, factors = statistics.layout.kinds, statistics.layout.factors[shown]
     found = stream.findings.statistics[factors]
-    shown = np.where((found >= 0) & (kinds[found] != RESIDUAL), found, shown)
+    shown = np.where((found >= 0) & ~np.isin(kinds[found], (RESIDUAL, ERROR_SLOPE)), found, shown)
     departures, counts = np.array([period[:, shown] for period in stream.periods]).transpose(
         1, 2, 0
     )
@@ -106,9 +108,9 @@ def _row_variances(reference: Reference) -> Floats:
     return np.maximum(reference.null.variances, least) * np.where(statistics.of_pairs, BLOCK, 1)
 
 
-def _quartiles(edges: Floats, counts: Floats) -> Floats:
+def _quartiles(typical: Floats, counts: Floats) -> Floats:
     """From counts as in `Sums`, d x 2 x (BINS + 3), to d x 2 x 3."""
-    middles = np.repeat((edges[:, None, 1:] + edges[:, None, :-1]) / 2, 2, axis=1)
+    middles = np.repeat(typical[:, None, 1:-1], 2, axis=1)
     beyond = counts[:, :, -2:] / counts[:, :, [0, BINS - 1]].clip(1)
     values = np.concatenate([beyond[:, :, :1], middles, beyond[:, :, 1:]], axis=2)
     below = counts[:, :, :BINS].cumsum(2)
@@ -116,17 +118,26 @@ def _quartiles(edges: Floats, counts: Floats) -> Floats:
     return np.where(below[:, :, -1:] > 0, np.take_along_axis(values, places, 2), np.nan)
 
 
-def _level_shares(schema: Schema, counts: Floats) -> Callable[[int, Longs], LevelShares]:
-    def shares(column: int, places: Longs) -> LevelShares:
-        """Of the levels that have a bin to themselves, and of all the others together."""
-        alone = np.flatnonzero((places < LEVELS) & (np.bincount(places)[places] == 1))
-        levels = [schema.category_of[column].levels[k] for k in alone]
-        found, total = counts[column][:, places[alone]], counts[column, :, :BINS].sum(1)
+def _level_shares(reference: Reference, schema: Schema, counts: Floats) -> Iterator[LevelShares]:
+    """Of the values that have a bin to themselves, and of all the others together."""
+    statistics, used = reference.statistics, counts[:, 0, :BINS] > 0
+    nominal = dict(zip(statistics.nominal.tolist(), statistics.places, strict=True))
+    few = np.flatnonzero(used.sum(1) <= _FEW_VALUES).tolist()
+    for j in sorted({*few, *schema.category_of} - {reference.season}):
+        if (places := nominal.get(j)) is not None:
+            values = np.flatnonzero((places < LEVELS) & (np.bincount(places)[places] == 1))
+            found = counts[j][:, places[values]]
+        else:
+            values, found = reference.typical[j, used[j]], counts[j, :, :BINS][:, used[j]]
+        levels: list[Any] = [int(x) if x % 1 == 0 and abs(x) < 1e15 else x for x in values.tolist()]
+        if j in schema.category_of:
+            known = schema.category_of[j].levels
+            levels = [known[min(max(int(code), 0), len(known) - 1)] for code in levels]
+        total = counts[j, :, :BINS].sum(1)
         if (rest := total - found.sum(1)).any():
-            levels, found = [*levels, "(other levels)"], np.c_[found, rest]
-        return LevelShares(int(column), tuple(levels), found / total[:, None].clip(1))
-
-    return shares
+            levels, found = [*levels, "(others)"], np.c_[found, rest]
+        if levels:
+            yield LevelShares(j, tuple(levels), found / total[:, None].clip(1))
 
 
 def _response(reference: Reference, window: Sums, schema: Schema, noise: float) -> ResponseShift:

@@ -52,18 +52,20 @@ class Stream(Record, tag="monitor-stream"):
     smoothness: Floats
     clock: float  # a share clock / (1 + clock) of alpha has been spent
     findings: Findings
-    unlabelled: RecentRows | None
+    recent: RecentRows | None  # if there is a response,
+    labels: Floats32  # which those rows had
     batches: int
     # For a picture: sums of each statistic and of 1, over periods of `stride` batches.
     periods: tuple[Floats32, ...]
     stride: int
 
     @classmethod
-    def start(cls, reference: Reference, unlabelled: RecentRows | None) -> Stream:
+    def start(cls, reference: Reference, recent: RecentRows | None) -> Stream:
         statistics, zero = reference.statistics, Sums.zero(reference)
         return cls(
             total=zero, marks=(), pending=np.empty((len(zero.counts), 0)), clock=0.0, batches=0,
-            smoothness=np.zeros((2, len(statistics.numeric))), unlabelled=unlabelled,
+            smoothness=np.zeros((2, len(statistics.numeric))), recent=recent,
+            labels=np.empty(0, np.float32),
             findings=Findings.none(statistics.n_factors, len(zero.counts)), periods=(),
             stride=1,
         )  # fmt: skip
@@ -78,6 +80,7 @@ class Stream(Record, tag="monitor-stream"):
         expect((found >= -1) & (found < count), "findings")
         expect(self.pending.shape[0] == len(new.pending) and self.pending.shape[1] < BLOCK, "rows")
         expect(self.smoothness.shape == new.smoothness.shape and 0 <= self.clock < 1e18, "stream")
+        expect(self.labels.shape == (self.recent.keys.shape if self.recent else (0,)), "labels")
         expect([period.shape == (2, count) for period in self.periods], "periods")
         expect(self.stride > 0 and len(self.periods) == -(-self.batches // self.stride), "periods")
 
@@ -93,23 +96,30 @@ class Stream(Record, tag="monitor-stream"):
 
 
 def advance(
-    reference: Reference, stream: Stream, columns: Floats, alpha: float, min_effect: float
-) -> Stream:
-    """After one more batch of d x n values."""
-    late, recent = np.zeros(columns.shape[1], bool), stream.unlabelled
+    reference: Reference, stream: Stream, columns: Floats, alpha: float, min_effect: float,
+    with_labels: bool, repeated: bool = False,
+) -> Stream:  # fmt: skip
+    """After one more batch of d x n values, whose rows may be known to be `repeated`."""
+    late, recent, labels = np.full(columns.shape[1], repeated), stream.recent, stream.labels
     if recent is not None:
-        X, labelled = columns[:-1].T, ~np.isnan(columns[-1])
-        # Rows that come again with labels have been counted already, all but those labels.
-        if labelled.any():
-            late = recent.places_of(X) >= 0
-        recent = recent.adding(X[~labelled & ~late])
+        X, y = columns[:-1].T, columns[-1].clip(-1e38, 1e38).astype(np.float32)
+        if with_labels:  # rows that come again bring only the labels that they lacked
+            again = np.flatnonzero((places := recent.places_of(X, y == y)) >= 0)
+            before, labels = labels[places[again]], labels.copy()
+            again = again[~((before != y[again]) & ~np.isnan(before + y[again]))]
+            counted = again[~np.isnan(labels[places[again]])]
+            late[again], columns[-1, counted] = True, np.nan
+            labels[places[again]] = np.fmin(labels[places[again]], y[again])
+        recent = recent.adding(X[~late])
+        labels = np.concatenate([labels, y[~late]])[-len(recent.keys) :]
     sums, pending, smoothness = sum_batch(reference, columns, late, stream.pending)
     size = columns.shape[1]
     clock = stream.clock + min(size / _HALF_ROWS, 1 / _HALF_BATCHES)
     spent = 1 / (1 + stream.clock) - 1 / (1 + clock)
     marks = _thinned((*stream.marks, stream.total), stream.findings, stream.total.rows + size)
     stream = _with_period(stream, sums).replace(
-        total=stream.total.plus(sums), marks=marks, pending=pending, clock=clock, unlabelled=recent,
+        total=stream.total.plus(sums), marks=marks, pending=pending, clock=clock, recent=recent,
+        labels=labels,
         smoothness=stream.smoothness + smoothness, batches=stream.batches + 1,
     )  # fmt: skip
     windows = stream.windows(marks)
@@ -129,8 +139,8 @@ def advance(
         w, s = seen.windows[f], seen.statistics[f]
         if not seen.scores[f]:  # Holm's rule has now let an earlier p-value through
             w, s = 0, int(np.argmax(reference.statistics.layout.factors == f))
-        # Once its own mark is gone, the start that was found is better than any that is left.
-        if old.statistics[f] < 0 or old.stretches[f, 0] in starts:
+        # Once its own mark is gone, the start that was found is the best. None follows the alarm.
+        if old.statistics[f] < 0 or (old.stretches[f, 0] in starts and starts[w] < old.alarms[f]):
             found.stretches[f, 0] = starts[w]
         found.statistics[f], found.scores[f], found.stretches[f, 1] = s, seen.scores[f], rows
         found.effects[f] = max(seen.effects[f], min_effect)

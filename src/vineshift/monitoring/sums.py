@@ -103,7 +103,10 @@ def _clocks(reference: Reference, columns: Floats) -> Longs:
     """Dates and row numbers that run on past the reference, which is no change."""
     clocks, edges = reference.statistics.clocks, reference.statistics.bins.edges
     values = columns[clocks]
-    return clocks[(np.diff(values) >= 0).all(1) & (values[:, 0] >= edges[clocks, -2])]
+    steps, earlier = np.diff(values), values < edges[clocks, -2, None]
+    return clocks[
+        ~((steps > 0).any(1) & (steps < 0).any(1)) & ~earlier.any(1) & (values == values).any(1)
+    ]
 
 
 def _errors(reference: Reference, columns: Floats) -> tuple[Floats | None, Floats]:

@@ -179,6 +179,16 @@ class _SourceModel:
         self.errors, self.new_errors = Y - self.line.held_out, outputs(target) - self.predicted
         self.usual = np.maximum(winsorised_moments(self.errors)[1], 1e-9)
 
+    @property
+    def own_pull(self) -> float:
+        """How far a row's error correlates with its prediction just because it was held out.
+
+        It is large for a model that predicts next to nothing.
+        """
+        spread = winsorised_moments(self.line.held_out)[1]
+        ratio = np.mean(self.usual / np.where(spread > 0, spread, np.inf))
+        return float(min(ratio * (self.line.freedom + 1) / len(self.errors), 1))
+
     def supported(self) -> Flags:
         """The target rows whose prediction does not rest on terms beyond the source's range."""
         held = self.new_design.clip(self.design.min(0), self.design.max(0))
@@ -227,6 +237,7 @@ def _test_errors(
         groups = source.groups, target.groups[rows]
     # The weights' correction is itself in doubt, and a few target rows can all be close by luck.
     floor = (weights @ old / 2) ** 2 + np.maximum(old.var(0) - influences[1].var(0), 0) / len(new)
+    floor[-2] += model.own_pull**2
     evidence = _compare_means(difference, influences, floor, groups, block_length)
     k = len(difference) - 2
     charges = np.r_[np.full(k, 2 * k), 4, 2 if difference[-1] > 0 else np.inf]
