@@ -1,4 +1,4 @@
-# One interface over the four kinds of pair copula, in normal scores.
+# One interface over the kinds of pair copula, in normal scores.
 #
 # Side 0 conditions the second argument on the first (hfunc1); side 1 is the other way round.
 
@@ -7,6 +7,7 @@ cdef enum:
     GAUSSIAN = 1
     TABULATED = 2
     EXACT_KDE = 3
+    FINE = 4  # in a bank; a Pair takes it as TABULATED, with a larger grid
     N_PARAMETERS = 4  # the correlation, then (rho, spacing, widening) or the kernel's covariance
 
 cdef extern from *:
@@ -20,7 +21,11 @@ ctypedef struct Pair:
 
 
 cdef inline Frame make_frame(double rho, double spacing, double widening) noexcept nogil:
-    return Frame(rho, sqrt((1.0 - rho) * (1.0 + rho)), spacing, widening)
+    return Frame(rho, sqrt((1.0 - rho) * (1.0 + rho)), spacing, widening, GRID)
+
+
+cdef inline const float* table_of(const Pair* pair, int side) noexcept nogil:
+    return pair.table + side * pair.frame.grid * pair.frame.grid
 
 
 cdef hot pair_conditional(
@@ -44,7 +49,7 @@ cdef hot pair_conditional(
             for i in range(n):
                 log_density[i] += term + 0.5 * (own[i] * own[i] - w[i] * w[i])
     elif pair.kind == TABULATED:
-        table_conditional(&pair.frame, pair.table + side * TABLE, given, own, n, w, slope)
+        table_conditional(&pair.frame, table_of(pair, side), given, own, n, w, slope)
         if log_density:
             for i in range(n):
                 log_density[i] += fast_log(slope[i]) + 0.5 * (own[i] * own[i] - w[i] * w[i])
@@ -75,7 +80,7 @@ cdef hot pair_inverse(
 ) noexcept nogil:
     cdef Py_ssize_t i
     if pair.kind == TABULATED:
-        table_inverse(&pair.frame, pair.table + side * TABLE, given, score, n, own)
+        table_inverse(&pair.frame, table_of(pair, side), given, score, n, own)
     elif pair.kind == EXACT_KDE:
         for i in range(n):
             own[i] = kde_inverse(&pair.kde[side], given[i], score[i])
@@ -121,7 +126,7 @@ cdef hot evaluate_pair_block(
     elif quantity == HINV:
         pair_inverse(pair, side, z[side], z[1 - side], n, values)
     elif quantity == PDF and pair.kind == TABULATED:  # with no logarithm to take and undo
-        table_conditional(&pair.frame, pair.table + side * TABLE, z[side], z[1 - side], n,
+        table_conditional(&pair.frame, table_of(pair, side), z[side], z[1 - side], n,
                           values, out)
         for i in range(n):
             out[i] *= fast_exp(0.5 * (z[1 - side][i] ** 2 - values[i] ** 2))
@@ -185,23 +190,24 @@ cdef class Pairs:
     def __cinit__(
         self, const int8_t[::1] kinds not None, const double[:, ::1] parameters not None,
         const float[:, :, :, ::1] tables not None, const double[:, ::1] points not None,
-        const int64_t[::1] starts not None,
+        const int64_t[::1] starts not None, const float[:, :, :, ::1] fine not None,
     ):
-        cdef Py_ssize_t e, n, n_tables = 0
+        cdef Py_ssize_t e, n, n_tables = 0, n_fine = 0
         cdef const double* p
         cdef const double* a
         cdef const double* b
         self.size = kinds.shape[0]
         require(parameters.shape[0] == self.size == starts.shape[0] - 1
                 and parameters.shape[1] == N_PARAMETERS and points.shape[0] == 3
-                and tables.shape[1] == 2 and tables.shape[2] == tables.shape[3] == GRID,
+                and tables.shape[1] == 2 and tables.shape[2] == tables.shape[3] == GRID
+                and fine.shape[1] == 2 and fine.shape[2] == fine.shape[3] == FINE_GRID,
                 "malformed pair copulas")
         storage = new_storage(self.size * sizeof(Pair))
-        self.arrays = storage, tables, points
+        self.arrays = storage, tables, points, fine
         self.pairs = <Pair*>address_of(storage)
         for e in range(self.size):
             p = &parameters[e, 0]
-            require(INDEPENDENT <= kinds[e] <= EXACT_KDE, "unknown kind of pair copula")
+            require(INDEPENDENT <= kinds[e] <= FINE, "unknown kind of pair copula")
             self.pairs[e].kind = kinds[e]
             self.pairs[e].frame = make_frame(p[0] if kinds[e] == GAUSSIAN else 0.0, 0.0, 0.0)
             if kinds[e] == TABULATED:
@@ -209,6 +215,11 @@ cdef class Pairs:
                 self.pairs[e].frame = make_frame(p[1], p[2], p[3])
                 self.pairs[e].table = &tables[n_tables, 0, 0, 0]
                 n_tables += 1
+            elif kinds[e] == FINE:
+                require(n_fine < fine.shape[0], "a pair copula lacks its table")
+                self.pairs[e].kind, self.pairs[e].table = TABULATED, &fine[n_fine, 0, 0, 0]
+                self.pairs[e].frame = Frame(0.0, 1.0, ROW_STEP * GRID / FINE_GRID, 0.0, FINE_GRID)
+                n_fine += 1
             elif kinds[e] == EXACT_KDE:
                 require(0 <= starts[e] < starts[e + 1] <= points.shape[1], "malformed KDE")
                 a, b, n = &points[0, starts[e]], &points[1, starts[e]], starts[e + 1] - starts[e]

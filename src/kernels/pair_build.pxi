@@ -156,7 +156,7 @@ cdef hot build_tables(
     cdef int attempt
     for k in range(GRID):
         for i in range(GRID):
-            position = row_position(frame.rho * cells.z[i] + frame.sigma * cells.r[k])
+            position = row_position(frame.rho * cells.z[i] + frame.sigma * cells.r[k], GRID)
             work.other_row[k][i] = <int32_t>cell_of(position)
             work.other_weight[k][i] = <float>(position - cell_of(position))
     for attempt in range(MAX_REBUILDS):

@@ -46,7 +46,7 @@ cdef inline void locate(
     for i in range(n):
         r = (second[i] - f.rho * first[i]) * per_sigma
         t = clamp(2 * r / (f.spacing + spacing_at(&f, r)) + LAST_CELL // 2, 0.0, LAST_CELL - 0.001)
-        z = row_position(first[i])
+        z = row_position(first[i], GRID)
         cell[i], row[i] = <int32_t>cell_of(t), <int32_t>cell_of(z)
         along[i], across[i] = <float>(t - cell_of(t)), <float>(z - cell_of(z))
 

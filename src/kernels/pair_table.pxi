@@ -10,6 +10,7 @@
 cdef enum:
     GRID = 64  # rows, and the stride of a row: 62 coefficients and two pads
     TABLE = GRID * GRID
+    FINE_GRID = 256  # likewise for a fine table, whose rows are four times as close
     LAST_CELL = 62  # cells lie between coefficients; the first and last hold the tails
 
 cdef extern from *:
@@ -22,6 +23,7 @@ ctypedef struct Frame:  # grid position t is at r = spacing t + widening t |t|
     double sigma
     double spacing
     double widening
+    int32_t grid
 
 
 cdef inline double residual_at(const Frame* frame, double t) noexcept nogil:
@@ -33,12 +35,13 @@ cdef inline double spacing_at(const Frame* frame, double r) noexcept nogil:
     return sqrt(frame.spacing * frame.spacing + 4.0 * frame.widening * fabs(r))
 
 
-cdef inline double row_position(double given) noexcept nogil:
-    return clamp(given * (1.0 / ROW_STEP) + MID_ROW, 0.0, GRID - 1.00001)
+cdef inline double row_position(double given, int32_t grid) noexcept nogil:
+    return clamp(given * (grid / (GRID * ROW_STEP)) + 0.5 * (grid - 1), 0.0, grid - 1.00001)
 
 
 cdef inline void blend_rows(
-    const float* table, const int32_t* corner, const double* across, Py_ssize_t n, doubles_out out
+    const float* table, Py_ssize_t grid, const int32_t* corner, const double* across, Py_ssize_t n,
+    doubles_out out,
 ) noexcept nogil:
     """Four neighbouring coefficients a point. Contiguous loads beat gathers."""
     cdef Py_ssize_t i, c
@@ -46,7 +49,7 @@ cdef inline void blend_rows(
     for i in range(n):
         near = table + corner[i]
         for c in range(4):
-            out[4 * i + c] = near[c] + across[i] * (<double>near[GRID + c] - near[c])
+            out[4 * i + c] = near[c] + across[i] * (<double>near[grid + c] - near[c])
 
 
 cdef hot table_conditional(
@@ -58,7 +61,8 @@ cdef hot table_conditional(
     cdef double[BLOCK] across, along, beyond, per_spacing
     cdef double[4 * BLOCK] c
     cdef Frame frame = shared[0]
-    cdef double reach = residual_at(&frame, HALF_SPAN), per_sigma = 1.0 / frame.sigma
+    cdef double half_span = 0.5 * frame.grid - 2
+    cdef double reach = residual_at(&frame, half_span), per_sigma = 1.0 / frame.sigma
     cdef double r, held, root, both, row, position, start, here
     cdef Py_ssize_t i
     for i in range(n):
@@ -66,12 +70,12 @@ cdef hot table_conditional(
         held = clamp(r, -reach, reach)
         root = spacing_at(&frame, held)
         both = 1.0 / (root * (root + frame.spacing))
-        position = clamp(2.0 * held * root * both + HALF_SPAN, 0.0, 2 * HALF_SPAN - 1e-11)
-        row = row_position(given[i])
-        corner[i] = <int32_t>(GRID * cell_of(row) + cell_of(position))
+        position = clamp(2.0 * held * root * both + half_span, 0.0, 2 * half_span - 1e-11)
+        row = row_position(given[i], frame.grid)
+        corner[i] = <int32_t>(frame.grid * cell_of(row) + cell_of(position))
         across[i], along[i] = row - cell_of(row), position - cell_of(position)
         beyond[i], per_spacing[i] = (r - held) * frame.sigma, (root + frame.spacing) * both
-    blend_rows(table, corner, across, n, c)
+    blend_rows(table, frame.grid, corner, across, n, c)
     for i in range(n):
         start = c[4 * i + 1] - c[4 * i]
         here = start + along[i] * (c[4 * i + 2] - c[4 * i + 1] - start)
@@ -90,24 +94,24 @@ cdef hot table_inverse(
     cdef Frame frame = shared[0]
     cdef double row, c0, c1, c2, rise, start, bend, along, t, excess
     cdef float near
-    cdef int32_t jump = 32, probe
+    cdef int32_t jump = frame.grid // 2, probe
     cdef Py_ssize_t i
     cdef bint later
     for i in range(n):
-        row = row_position(given[i])
-        corner[i] = row_start[i] = <int32_t>(GRID * cell_of(row))
+        row = row_position(given[i], frame.grid)
+        corner[i] = row_start[i] = <int32_t>(frame.grid * cell_of(row))
         across[i] = row - cell_of(row)
         rough_across[i], rough_score[i] = <float>across[i], <float>score[i]
     while jump:  # the last coefficient below the score; its two segments bracket the root
         for i in range(n):
             probe = corner[i] + jump
             near = table[probe]
-            near += rough_across[i] * (table[probe + GRID] - near)
+            near += rough_across[i] * (table[probe + frame.grid] - near)
             corner[i] += jump * (near <= rough_score[i])
         jump //= 2
     for i in range(n):
-        corner[i] = row_start[i] + min(max(corner[i] - row_start[i] - 1, 0), LAST_CELL - 4)
-    blend_rows(table, corner, across, n, c)
+        corner[i] = row_start[i] + min(max(corner[i] - row_start[i] - 1, 0), frame.grid - 6)
+    blend_rows(table, frame.grid, corner, across, n, c)
     for i in range(n):
         c0, c1, c2, rise = c[4 * i], c[4 * i + 1], c[4 * i + 2], c[4 * i + 3]
         later = 2.0 * score[i] > c1 + c2
@@ -117,5 +121,5 @@ cdef hot table_inverse(
         excess = score[i] - 0.5 * (c0 + c1) - rise
         bend = sqrt(max(start * start + 2.0 * bend * rise, 1e-30))  # now the slope at the root
         along = 2.0 * rise / (start + bend)
-        t = corner[i] - row_start[i] + later + along - HALF_SPAN
+        t = corner[i] - row_start[i] + later + along - (0.5 * frame.grid - 2)
         own[i] = frame.rho * given[i] + frame.sigma * residual_at(&frame, t) + excess

@@ -10,6 +10,7 @@ from ._numerics.tau import kendall_tau
 from ._runtime.progress import progress
 from ._runtime.threads import threads
 from .margins.margin import Margin
+from .mixture.model import VineMixture
 from .pairs.copula import PairCopula
 from .shift.detect import detect_shift
 from .shift.mmd import MMDResult, mmd2, mmd_test
@@ -41,6 +42,7 @@ __all__ = [
     "PairCopula",
     "ShiftReport",
     "Vine",
+    "VineMixture",
     "detect_shift",
     "get_include",
     "has_openmp",

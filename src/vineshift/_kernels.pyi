@@ -55,6 +55,7 @@ class Pairs:
         tables: Floats32,
         points: Floats,
         starts: Longs,
+        fine: Floats32,
     ) -> None: ...
     def evaluate(
         self, index: int, side: int, quantity: int, u: Floats, scores: bool, n_threads: int

@@ -46,6 +46,9 @@ def _alignment(fields: dict[str, Any]) -> Node:
 
 _FROM_1: Step = {
     "schema": _adding("schema", ignored=(), empty=(), ordinary=None),
+    "pair_bank": _adding("pair_bank", fine=np.empty((0, 2, 256, 256), np.float32)),
+    "vine": _adding("vine", constraints=None),
+    "density": _adding("density", mixture=None),
     "shift-report": _report,
     "response-shift": _adding(
         "response-shift",

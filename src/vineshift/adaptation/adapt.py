@@ -15,6 +15,7 @@ from ..margins.training import Training, prepare
 from ..shift.detect import ShiftTests
 from ..shift.evidence import UNCHANGED
 from ..shift.report import ShiftReport
+from ..vine.constraints import find_constraints
 from ..vine.fitting import fit_vine
 from ..vine.model import Vine
 from ..vine.selection import select_tree
@@ -30,6 +31,7 @@ class Adapted(NamedTuple):
     report: ShiftReport
     source_margins: MarginBank
     source_weights: dict[int, float]  # of a row of each source domain; the best has 1
+    training: Training  # of both domains
 
 
 def adapt_vine(
@@ -59,7 +61,7 @@ def adapt_vine(
         domains.source.with_response(),
         domains.target.with_response(),
     )
-    training = prepare(
+    training = pooled = prepare(
         np.concatenate([source, target]),
         schema,
         _weights(domains.source, domains.target),
@@ -86,8 +88,9 @@ def adapt_vine(
         policy = Shrinking(training, report, folds, _reusable(fitted_source, training), movable)
         training = policy.training
     bank, trees = fit_vine(training, recipe, policy, links)
-    vine = Vine(schema, bank, trees, recipe.method, recipe.clip)
-    return Adapted(vine, report, policy.source_bank, source_weights)
+    constraints = find_constraints(pooled, schema) if recipe.detect and not keep_unchanged else None
+    vine = Vine(schema, bank, trees, recipe.method, recipe.clip, constraints)
+    return Adapted(vine, report, policy.source_bank, source_weights, pooled)
 
 
 def _weights(*sides: Rows) -> Floats | None:

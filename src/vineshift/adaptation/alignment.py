@@ -83,7 +83,7 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
     dtypes = tuple(schema.dtypes[j] for j in columns)
     source, target = (replace(r, X=r.X[:, columns]) for r in (domains.source, domains.target))
     part = Domains(Schema(schema.library, names, dtypes), source, target)
-    vine, report, source_bank, _ = adapt_vine(part, recipe, alpha, keep_unchanged=True)
+    vine, report, source_bank, *_ = adapt_vine(part, recipe, alpha, keep_unchanged=True)
     reach = float(-_kernels.ndtri(3 / (min(len(source), len(target), 10_000) + 8)))
     if vine.layers and report.changed_copulas:
         training = prepare(source.X, part.schema, source.weights, detect=recipe.detect)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _kernels
+from .._numerics.mixing import stack_shares
 from .._recipe import Recipe
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs
@@ -51,17 +52,6 @@ def blended_margin(
     prior = np.r_[_PRIOR[0] + trust, _PRIOR[1:]]
     smooth = _mixture(copies, x[rows], weights[rows], folds[rows - n], prior, recipe)
     return fit_margins(training, lambda *_: smooth, None, [column])
-
-
-def stack_shares(log_densities: Floats, weights: Floats, prior: Floats) -> Floats:
-    """The mixture of k held-out densities (k x rows) that predicts best, by EM under a prior."""
-    densities = np.exp(log_densities - log_densities.max(0)) + 1e-12
-    weights = weights * weights.sum() / (weights @ weights)
-    shares = prior / prior.sum()
-    for _ in range(40):
-        shares = shares * (densities @ (weights / (shares @ densities))) + prior
-        shares /= shares.sum()
-    return shares
 
 
 def _reweighted(

@@ -85,6 +85,7 @@ def _fit(parser: ArgumentParser) -> None:
         help="use N random target labels, and score on the rest with and without adaptation",
     )
     add("--seed", type=_count(0), default=0, metavar="N", help="for --labels (default 0)")
+    add("--components", type=_components, metavar="N", help="for a mixture of vines; or auto")
     add("--keep-source", action="store_true", help="also save the rows that update needs")
     add(
         "--standards", nargs=2, metavar="FILE", help="the same samples on the source and the target"
@@ -134,7 +135,7 @@ def _sample(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a density or a vine, from vineshift fit or vineshift.save")
     add("-n", "--rows", type=_count(1), default=1000, metavar="N", help="default 1000")
-    add("--given", **_LIST, type=_setting, metavar="COLUMN=VALUE", help="hold a column fixed")
+    add("--given", **_LIST, type=_setting, metavar="COLUMN=VALUE", help="or =A|B or =LOW..HIGH")
     add("--seed", type=_count(0), metavar="N", help="by default each run draws other rows")
     _table_output(parser)
 
@@ -236,6 +237,10 @@ def _size(text: str) -> float:
     if not re.fullmatch(r"\d+\.?\d*|\.\d+", text):
         raise ArgumentTypeError(f"must be a number from 0 up; got {text!r}")
     return float(text)
+
+
+def _components(text: str) -> int | str:
+    return text if text == "auto" else _count(1)(text)
 
 
 def _period(text: str) -> str:

@@ -79,13 +79,21 @@ def sample(options: Namespace) -> None:
 def _read_given(schema: Schema, column: str, value: str, path: str) -> tuple[Any, Any]:
     names = [str(name) for name in schema.names]
     position = names.index(Sheet(path, dict.fromkeys(names), np.empty(0)).name(column, "--given"))
-    name, value = schema.names[position], tidy(value)
-    if category := schema.category_of.get(position):
-        levels = {str(level): level for level in category.levels}
-        if value not in levels:
-            raise ValueError(f"--given: {name} has no level {value!r}; it has {listing(levels)}")
-        return name, levels[value]
-    number = {"true": "1", "false": "0"}.get(value.lower(), value)
-    if not is_number(number) or "," in number:
-        raise ValueError(f"--given: {name} needs a number; got {value!r}")
-    return name, float(number)
+    name, value, category = schema.names[position], tidy(value), schema.category_of.get(position)
+    levels = {str(level): level for level in category.levels} if category else {}
+
+    def one(text: str) -> Any:
+        if category:
+            if text not in levels:
+                raise ValueError(f"--given: {name} has no level {text!r}; it has {listing(levels)}")
+            return levels[text]
+        number = {"true": "1", "false": "0"}.get(text.lower(), text)
+        if not is_number(number) or "," in number:
+            raise ValueError(f"--given: {name} needs a number; got {text!r}")
+        return float(number)
+
+    if value in levels or not ("|" in value or ".." in value):
+        return name, one(value)
+    if "|" in value:
+        return name, {one(tidy(part)) for part in value.split("|")}
+    return name, tuple(one(tidy(end)) if end else None for end in value.split("..", 1))

@@ -203,6 +203,10 @@ def _fitted(
     estimator = getattr(import_module("vineshift"), f"Vine{kind.title()}")
     names = ("method", "max_trees", "alpha")
     model = estimator(**{name: value for name, value in vars(options).items() if name in names})
+    if getattr(options, "components", None):
+        if kind != "density":
+            raise ValueError(f"--components is for a density, not a {kind}")
+        model.set_params(n_components=options.components)
     if options.predictions:
         model.set_params(estimator=source.sheets[0].names(options.predictions, "--predictions"))
     if source.groups is not None:

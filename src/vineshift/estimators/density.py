@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +19,12 @@ from .._runtime.blas import working
 from .._runtime.checks import check_fraction, check_weights
 from .._runtime.threads import threads
 from .._runtime.types import Floats, Longs, Seed
-from ..adaptation.adapt import adapt_vine
+from ..adaptation.adapt import Adapted, adapt_vine
+from ..adaptation.mixtures import adapt_mixture
 from ..adaptation.sources import SourceRows
 from ..margins.training import prepare
+from ..mixture.components import Mixed
+from ..mixture.model import VineMixture, read_size
 from ..shift.report import ShiftReport
 from ..vine.model import Vine
 from ._base import VineEstimator
@@ -30,8 +35,10 @@ class FittedDensity(Record, tag="density"):
     report: ShiftReport | None
     sources: Longs
     source_weights: Floats
+    mixture: VineMixture | None = None
 
     def check(self) -> None:
+        expect(self.mixture is None or self.mixture.columns == self.vine.columns, "columns")
         expect(
             self.sources.ndim == 1 and self.sources.shape == self.source_weights.shape, "sources"
         )
@@ -55,14 +62,19 @@ class VineDensity(DensityMixin, VineEstimator):
         Bounds the chance of any false alarm in `shift_`.
     n_threads : int, optional
     random_state : int or generator, optional
-        The default seed of `sample`. Fitting is not random.
+        The default seed of `sample`. Fitting does not depend on it.
     criterion, structure, kinds, bounds : optional
         As in `Vine.from_data`.
+    n_components : int or "auto"
+        With more than 1, or "auto", the density is a `VineMixture`. A target may then also have the
+        source's components in other shares, or with other margins.
 
     Attributes
     ----------
     vine_ : Vine
-        The fitted distribution; with a target, the target's.
+        The fitted distribution; with a target, the target's. It is always a single vine.
+    mixture_ : VineMixture
+        The distribution that scores and samples; by default its one component is `vine_`.
     shift_ : ShiftReport or None
         What changed, if there was a target. It covers the vine's own factors for "paper", and
         otherwise the margins and one tree.
@@ -90,12 +102,14 @@ class VineDensity(DensityMixin, VineEstimator):
         structure: Any = None,
         kinds: Any = None,
         bounds: Any = None,
+        n_components: int | str = 1,
     ) -> None:
         super().__init__(method, max_trees, alpha, n_threads, random_state)
         self.criterion = criterion
         self.structure = structure
         self.kinds = kinds
         self.bounds = bounds
+        self.n_components = n_components
 
     def fit(
         self,
@@ -140,12 +154,20 @@ class VineDensity(DensityMixin, VineEstimator):
         """
         model, source = self._fitted, SourceRows.required(self._source)
         domains = read_target(source.alone, X_target, None, sample_weight)
-        adapted = self._fit(domains, model.vine if model.report is None else None)
+        adapted = self._fit(domains, model if model.report is None else None)
         return clone(self)._commit(adapted, source)
 
     @property
     def vine_(self) -> Vine:
         return self._fitted.vine
+
+    @property
+    def mixture_(self) -> VineMixture:
+        return self._fitted.mixture or VineMixture((self.vine_,), np.ones(1))
+
+    @property
+    def _density(self) -> Vine | VineMixture:
+        return self._fitted.mixture or self.vine_
 
     @property
     def shift_(self) -> ShiftReport | None:
@@ -159,7 +181,9 @@ class VineDensity(DensityMixin, VineEstimator):
     def score_samples(self, X: Any) -> Floats:
         """Each row's log-density."""
         with threads(self.n_threads):
-            return self._schema.map_blocks(self.vine_.log_density, X, type(self).__name__, UNSEEN)
+            return self._schema.map_blocks(
+                self._density.log_density, X, type(self).__name__, UNSEEN
+            )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The total log-density of the rows, each times its weight."""
@@ -173,22 +197,35 @@ class VineDensity(DensityMixin, VineEstimator):
         """Random rows; see `Vine.sample`."""
         seed = self.random_state if random_state is None else random_state
         with threads(self.n_threads):
-            return self.vine_.sample(n_samples, seed, given)
+            return self._density.sample(n_samples, seed, given)
 
-    def _fit(self, domains: Domains, fitted_source: Vine | None = None) -> FittedDensity:
+    def _fit(self, domains: Domains, known: FittedDensity | None = None) -> FittedDensity:
+        """`known` is a fit of the source alone."""
         recipe = recipe_for(self.method, self.max_trees, self.criterion)
+        size, rng = read_size(self.n_components), np.random.default_rng(0)
+        if size != 1 and (self.method == "paper" or self.structure is not None):
+            raise ValueError("n_components must be 1 with method='paper', or with a structure")
         domains = with_ordered_levels(domains)
         alpha, schema, source = check_fraction(self.alpha, "alpha"), domains.schema, domains.source
         options = {"kinds": self.kinds, "bounds": self.bounds}
-        report, weights = None, dict[int, float]()
+        report, weights, mixture = None, dict[int, float](), None
         with working(self.n_threads):
             if domains.target is None:
                 training = prepare(
                     source.X, schema, source.weights, detect=recipe.detect, **options
                 )
                 vine = Vine.fit(training, schema, recipe, structure=self.structure)
+                if size != 1:
+                    mixture = VineMixture.fit(training, vine, recipe, size, rng)
             else:
-                options |= {"structure": self.structure, "fitted_source": fitted_source}
-                vine, report, _, weights = adapt_vine(domains, recipe, alpha, **options)
+                options |= {"structure": self.structure, "fitted_source": known and known.vine}
+                adapt: Callable[[Domains], Adapted]
+                adapt = partial(adapt_vine, recipe=recipe, alpha=alpha, **options)
+                vine, report, _, weights, _ = adapted = adapt(domains)
+                if size != 1:
+                    old = known and known.mixture
+                    parts = Mixed(old.components, old.weights) if old else None
+                    parts = adapt_mixture(domains, adapted, adapt, recipe, size, rng, parts)
+                    mixture = VineMixture.of(parts, vine)
         labels = np.array(list(weights), np.int64)
-        return FittedDensity(vine, report, labels, np.array(list(weights.values()), float))
+        return FittedDensity(vine, report, labels, np.array(list(weights.values()), float), mixture)

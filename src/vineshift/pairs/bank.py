@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +14,12 @@ from .._io.records import Record, expect
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Floats32, Longs
 
-INDEPENDENT, GAUSSIAN, TABULATED, EXACT_KDE = range(4)
-FAMILIES = ("independence", "gaussian", "nonparametric", "kde")
+INDEPENDENT, GAUSSIAN, TABULATED, EXACT_KDE, FINE = range(5)
+FAMILIES = ("independence", "gaussian", "nonparametric", "kde", "nonparametric")
+FINE_GRID, FINE_STEP = 256, 1 / 32
 LOG_PDF, PDF, HFUNC, HINV = range(4)
 NO_TABLES = np.empty((0, 2, 64, 64), np.float32)
+NO_FINE_TABLES = np.empty((0, 2, FINE_GRID, FINE_GRID), np.float32)
 NO_POINTS = np.empty((3, 0))
 
 
@@ -28,6 +31,7 @@ class PairBank(Record, tag="pair_bank"):
     tables: Floats32  # two for each tabulated copula, in order
     points: Floats  # 3 x total: the KDEs' centres and weights
     starts: Longs  # copula e has the points starts[e]:starts[e + 1]
+    fine: Floats32 = field(default_factory=lambda: NO_FINE_TABLES)  # as `tables`, for the kind FINE
 
     def check(self) -> None:
         expect(
@@ -37,7 +41,8 @@ class PairBank(Record, tag="pair_bank"):
         rho, spacing, widening = self.parameters[self.kinds == TABULATED, 1:].T
         expect((np.abs(rho) < 1) & (spacing > 1e-3) & (spacing < 1), "table frames")
         expect((widening >= 0) & (widening < 1), "table frames")
-        for table in self.tables:
+        expect(np.count_nonzero(self.kinds == FINE) == len(self.fine), "pairs")
+        for table in (*self.tables, *self.fine):
             expect(np.abs(table[..., :-2]).max() < 50 and (table[..., -2:] == 1e9).all(), "tables")
             expect(np.diff(table[..., :-1]) > 0, "tables")
         first, cross, second = self.parameters[self.kinds == EXACT_KDE, 1:].T
@@ -64,24 +69,28 @@ class PairBank(Record, tag="pair_bank"):
             np.concatenate([bank.tables for bank in banks]),
             np.concatenate([bank.points for bank in banks], axis=1),
             np.cumsum(sizes),
+            np.concatenate([bank.fine for bank in banks]),
         )
 
     def single(self, e: int) -> PairBank:
         points = np.ascontiguousarray(self.points[:, self.starts[e] : self.starts[e + 1]])
-        tables = self.tables[self._table_starts[e] : self._table_starts[e + 1]]
+        usual, fine = (slice(*starts[e : e + 2]) for starts in self._table_starts)
         starts = np.array([0, points.shape[1]], np.int64)
-        return PairBank(self.kinds[e : e + 1], self.parameters[e : e + 1], tables, points, starts)
+        kinds, parameters = self.kinds[e : e + 1], self.parameters[e : e + 1]
+        return PairBank(kinds, parameters, self.tables[usual], points, starts, self.fine[fine])
 
     def take(self, edges: Iterable[int]) -> PairBank:
         return PairBank.join([self.single(e) for e in edges])
 
     @cached_property
-    def _table_starts(self) -> Longs:
-        return np.concatenate([[0], np.cumsum(self.kinds == TABULATED)])
+    def _table_starts(self) -> list[Longs]:
+        return [np.concatenate([[0], np.cumsum(self.kinds == kind)]) for kind in (TABULATED, FINE)]
 
     @cached_property
     def kernel(self) -> _kernels.Pairs:
-        return _kernels.Pairs(self.kinds, self.parameters, self.tables, self.points, self.starts)
+        return _kernels.Pairs(
+            self.kinds, self.parameters, self.tables, self.points, self.starts, self.fine
+        )
 
     def evaluate(self, e: int, side: int, quantity: int, points: Floats, scores: bool) -> Floats:
         """Copula e at n x 2 points: uniforms, or with `scores` normal scores (h values too).

@@ -13,7 +13,14 @@ from .._io.records import Record, expect
 from .._numerics.tau import kendall_tau
 from .._recipe import recipe_for
 from .._runtime.batching import batches
-from .._runtime.checks import as_floats, check_count, check_probabilities, check_weights, generator
+from .._runtime.checks import (
+    as_floats,
+    check_count,
+    check_fraction,
+    check_probabilities,
+    check_weights,
+    generator,
+)
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Seed
 from .bank import FAMILIES, GAUSSIAN, HFUNC, HINV, LOG_PDF, PDF, PairBank
@@ -94,10 +101,25 @@ class PairCopula(Record, tag="pair_copula"):
         """Kendall's tau, to about 0.002."""
         if self.bank.kinds[0] <= GAUSSIAN:
             return float(2 / np.pi * np.arcsin(self.bank.parameters[0, 0]))
-        steps = np.arange(987)  # a Fibonacci lattice
-        lattice = (np.column_stack([steps, steps * 610 % 987]) + 0.5) / 987
-        lattice[:, 1] = self.bank.evaluate(0, 0, HINV, lattice, scores=False)
-        return float(kendall_tau(lattice)[0, 1])
+        return float(kendall_tau(self._lattice)[0, 1])
+
+    @cached_property
+    def gain(self) -> float:
+        """Nats a row over independence, on its own draws: the pair's mutual information."""
+        if self.bank.kinds[0] <= GAUSSIAN:
+            return float(abs(np.log1p(-(self.bank.parameters[0, 0] ** 2))) / 2)
+        return float(self.bank.evaluate(0, 0, LOG_PDF, self._lattice, scores=False).mean())
+
+    def tail_dependence(self, level: float = 0.05) -> tuple[float, float]:
+        """The chance that one variable is in its lowest `level` if the other is; and its highest.
+
+        Independence gives `level`. Few rows lie beyond a small level, and the result then rests on
+        the fit's shape.
+        """
+        if check_fraction(level, "level") > 1 / 2:
+            raise ValueError(f"level is the share in a tail, and at most 0.5; got {level!r}")
+        lower, upper = self.cdf([[level, level], [1 - level, 1 - level]])
+        return float(lower / level), float(np.clip((upper - 1 + 2 * level) / level, 0, 1))
 
     def logpdf(self, u: Any) -> Floats:
         """The log-density, finite on the closed square."""
@@ -140,6 +162,14 @@ class PairCopula(Record, tag="pair_copula"):
 
     def __repr__(self) -> str:
         return f"PairCopula({self.family}, tau {self.tau:.2f})"
+
+    @property
+    def _lattice(self) -> Floats:
+        """Evenly spread draws, from a Fibonacci lattice."""
+        steps = np.arange(987)
+        lattice = (np.column_stack([steps, steps * 610 % 987]) + 0.5) / 987
+        lattice[:, 1] = self.bank.evaluate(0, 0, HINV, lattice, scores=False)
+        return lattice
 
     def _evaluate(self, quantity: int, side: int, u: Any) -> Floats:
         points = _points(u)[:, ::-1] if self.flipped else _points(u)

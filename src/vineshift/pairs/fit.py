@@ -11,9 +11,13 @@ from .. import _kernels
 from .._numerics.bandwidth import rule_of_thumb
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Ints
-from .bank import EXACT_KDE, INDEPENDENT, NO_POINTS, NO_TABLES, PairBank
+from .bank import EXACT_KDE, FINE, INDEPENDENT, NO_POINTS, NO_TABLES, PairBank
+from .fine import fit_fine
 
 NO_CLIP = (-1e6, 1e6)
+_FINE_ROWS = 5000
+_SHARP = 7  # 0.7 over the mean bandwidth, whose least is 0.075
+_MOST_FINE = 16  # in a tree
 _GAUSSIAN_ONLY, _GAIN_ONLY, _FULL_FIT = range(3)
 
 
@@ -69,7 +73,29 @@ PairFitter = Callable[[Edges], FittedPairs]
 
 def fit_stacked(edges: Edges) -> FittedPairs:
     """The default: a table, a Gaussian copula or independence, whichever predicts best."""
-    return _fit(edges, _FULL_FIT)
+    fitted = _fit(edges, _FULL_FIT)
+    return fitted if edges.scores.shape[1] < _FINE_ROWS else _refined(fitted, edges)
+
+
+def _refined(fitted: FittedPairs, edges: Edges) -> FittedPairs:
+    """With fine tables where many rows leaned on the narrowest kernel, and gain by them."""
+    assert fitted.influence is not None
+    weights = np.ones(edges.scores.shape[1]) if edges.weights is None else edges.weights
+    finer: dict[int, PairBank] = {}
+    for e in np.flatnonzero(fitted.influence[:, 0] * weights.sum() > _SHARP).tolist():
+        a, b, own = edges.scores[edges.first[e]], edges.scores[edges.second[e]], weights.copy()
+        own[: edges.n_source] *= edges.source_weights[e]
+        rows, usual = np.flatnonzero((own > 0) & ~np.isnan(a + b)), fitted.bank.single(e)
+        own, sharp = own[rows], fitted.influence[e, 0] * own[rows].sum() > _SHARP
+        enough = sharp and own.sum() ** 2 >= _FINE_ROWS * (own @ own) and len(finer) < _MOST_FINE
+        if enough and (found := fit_fine(a[rows], b[rows], own, usual)):
+            kinds = np.array([FINE], np.int8)
+            finer[e] = usual.replace(kinds=kinds, tables=NO_TABLES, fine=found.tables[None])
+            fitted.gains[e] += found.lead
+    if not finer:
+        return fitted
+    banks = [finer.get(e) or fitted.bank.single(e) for e in range(len(fitted.bank))]
+    return FittedPairs(PairBank.join(banks), fitted.gains, fitted.influence)
 
 
 def fit_gaussian(edges: Edges) -> FittedPairs:

@@ -1,121 +1,238 @@
-"""Conditional sampling and imputation, on the data's scale."""
+"""Sampling and imputation on the data's scale, from one vine or a mixture of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.columns import Labels, plain
-from .._data.schema import Schema
+from .. import _kernels
+from .._data.schema import UNSEEN, Schema
+from .._numerics.algebra import softmax
 from .._runtime.batching import batches
-from .._runtime.checks import as_floats, check_range
-from .._runtime.types import Flags, Floats
+from .._runtime.checks import check_count, check_option, generator
+from .._runtime.threads import thread_count
+from .._runtime.types import Flags, Floats, Longs, Seed
 from ..margins.bank import FAR, MarginBank
 from . import completion
+from .conditions import Condition, is_unseen, read_conditions
+from .constraints import Constraints
 from .program import Program
 
 # A margin passes this normal score once in ten million draws. Dozens of near-copies in a deep vine
 # can egg each other on past it more often, and a power-law tail would make that an absurd value.
 WILD = 5.2
-_IMPUTE_PARTICLES = 127  # odd, so that the median is a draw
+_SAMPLE_CELLS = 2**19
+_REDRAWS = 30
+_IMPUTE_PARTICLES = 127, 23  # for one vine, and at least for each of several; odd, for a median
 _IMPUTE_CELLS = 2**22
 
 
 class Parts(NamedTuple):
     """What conditioning needs of a vine."""
 
-    schema: Schema
     bank: MarginBank
     program: Program
     program_starting: Callable[[frozenset[int]], Program]  # with these columns as early as can be
 
 
-def is_unseen(bank: MarginBank, j: int, codes: Floats) -> Flags:
-    """Which cells have a level that no training row had, though the column's type may list it."""
-    return ~(np.isin(codes, bank.atoms(j)) | np.isnan(codes))
+class Sampler(NamedTuple):
+    schema: Schema
+    vines: Sequence[Parts]
+    weights: Floats
+    constraints: Constraints | None
+
+    def sample(self, n: int, random_state: Seed, given: Any) -> Any:
+        n, rng, d = check_count(n, "n"), generator(random_state), len(self.schema.names)
+        conditions, chances = [], self.weights[:, None]
+        if given is not None and (not isinstance(given, Mapping) or given):
+            conditions = read_conditions(given, self.schema, self.vines[0].bank, n)
+            chances = self._posterior(conditions, rng) if n else chances
+        values, rows = np.empty((n, d)), np.arange(n)
+        for _ in range(_REDRAWS):
+            if len(rows):
+                own = chances if chances.shape[1] == 1 else chances[:, rows]
+                drawn, wrong = self._draw(len(rows), [c[rows] for c in conditions], own, rng)
+                values[rows], rows = drawn, rows[wrong]
+        if conditions:  # a formula may keep leading out of a range that is all but impossible
+            values[rows] = np.fmin(
+                np.fmax(values[rows], conditions[0][rows].low), conditions[-1][rows].high
+            )
+        return self.schema.decode(values)
+
+    def impute(self, X: Any, random_state: Seed, statistic: str) -> Any:
+        check_option(statistic, "statistic", ("median", "mean"))
+        if statistic == "mean" and random_state is not None:
+            raise ValueError("give random_state for a draw or statistic='mean', not both")
+        values = self.schema.encode(X, unseen=UNSEEN)
+        for j in self.schema.category_of:
+            if is_unseen(self.vines[0].bank, j, values[:, j]).any():
+                raise ValueError(
+                    f"column {self.schema.names[j]!r} has a level that training never saw, "
+                    "which the result could not hold; mark it as missing or refit"
+                )
+        rng = None if random_state is None else generator(random_state)
+        return self.schema.fill(X, values, self.completed(values, rng, statistic == "mean"))
+
+    def completed(
+        self, values: Floats, rng: np.random.Generator | None, mean: bool = False
+    ) -> Floats:
+        """Encoded rows with their gaps filled: by draws, or without `rng` by medians or means."""
+        filled, rows = np.array(values), np.flatnonzero(np.isnan(values).any(axis=1))
+        count = max(_IMPUTE_PARTICLES[0] // len(self.vines), _IMPUTE_PARTICLES[1]) | 1
+        size = _IMPUTE_CELLS // (values.shape[1] * count * len(self.vines))
+        for part in (rows[batch] for batch in batches(len(rows), size)):
+            for _ in range(_REDRAWS if rng else 1):
+                gaps = np.isnan(values[part])
+                guesses = np.where(
+                    gaps, self._guesses(values[part], rng, count, mean), values[part]
+                )
+                if self.constraints is None:
+                    filled[part] = guesses
+                    break
+                filled[part] = self.constraints.applied(guesses, gaps, rounded=rng is not None)
+                if not len(part := part[self.constraints.broken(filled[part], gaps)]):
+                    break
+        return filled
+
+    def _posterior(self, conditions: list[Condition], rng: np.random.Generator) -> Floats:
+        """Of each vine under each condition: alternatives x 1 or n."""
+        logs, alone = [], len(conditions) == len(self.vines) == 1
+        for (vine, weight), condition in product(
+            zip(self.vines, self.weights, strict=True), conditions
+        ):
+            lower, upper, log_density = condition.cells(vine.bank)
+            if not alone and np.isfinite(log_density).any():
+                program = vine.program_starting(_known(condition))
+                particles = 256 if len(log_density) < 64 else completion.GAP_PARTICLES
+                log_density += completion.run_filters(program, lower, upper, None, particles, 0)[0]
+            logs.append(log_density + np.log(weight))
+        if np.isinf(np.max(logs, axis=0)).any():
+            raise ValueError("given has a value outside its column's bounds, or an empty range")
+        return softmax(np.array(logs)) * np.isfinite(logs)
+
+    def _draw(
+        self, n: int, conditions: list[Condition], chances: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Flags]:
+        """Rows, and which of them must be drawn again."""
+        d, picks = len(self.schema.names), _picks(chances, n, rng)
+        values, free = np.empty((n, d)), np.ones(d, bool)
+        for k in np.flatnonzero(np.bincount(picks)).tolist():
+            rows = np.flatnonzero(picks == k)
+            if conditions:
+                vine, condition = self.vines[k // len(conditions)], conditions[k % len(conditions)]
+                values[rows] = _draw_given(vine, condition[rows], len(rows), rng)
+            else:
+                values[slice(None) if len(rows) == n else rows] = _draw_freely(
+                    self.vines[k], len(rows), rng
+                )
+        if self.constraints is None:
+            return values, np.zeros(n, bool)
+        if not conditions:
+            values = self.constraints.applied(values, free)
+            return values, self.constraints.broken(values, free)
+        low, high = conditions[0].low, conditions[0].high
+        ranged, free = (low < high)[0], np.isnan(low[0])
+        derived = np.isin(np.arange(d), [formula.column for formula in self.constraints.formulas])
+        stepped = np.flatnonzero(ranged & (self.constraints.grids[2] > 0))
+        values[:, stepped] = self.constraints.rounded(values, stepped, np.array([low, high]))
+        values[:, ranged] = values[:, ranged].clip(low[:, ranged], high[:, ranged])
+        values = self.constraints.applied(values, free | (ranged & derived))
+        outside = ((values < low) | (values > high))[:, ranged].any(1)
+        chosen = np.any([condition.low[0] != low[0] for condition in conditions], axis=0)
+        return values, outside | self.constraints.broken(values, free | ranged | chosen)
+
+    def _guesses(
+        self, values: Floats, rng: np.random.Generator | None, count: int, mean: bool
+    ) -> Floats:
+        """Through each vine's posterior probability, and its completions of each row."""
+        (n, d), keep, logs, draws = values.shape, 1 if rng else count, [], []
+        gaps = np.isnan(values)
+        for vine, weight in zip(self.vines, self.weights, strict=True):
+            lower, upper, log_density = vine.bank.cells(values)
+            # Without `rng` all particles are kept, or their even spread would be lost.
+            log_weight, scores, _ = completion.run_filters(
+                vine.program, lower, upper, rng, count, keep
+            )
+            logs.append(np.maximum(log_density, -1e100) + log_weight + np.log(weight))
+            draws.append(_gap_values(vine.bank, scores.reshape(d, n, keep), lower, gaps))
+        rows, columns = np.nonzero(gaps.T)[::-1]
+        chances, guesses = softmax(np.array(logs))[:, rows], np.array(values)
+        if rng:
+            picks = _picks(softmax(np.array(logs)), n, rng)
+            guesses[rows, columns] = np.array(draws)[picks[rows], np.arange(len(rows)), 0]
+            return guesses
+        drawn, shares = np.concatenate(draws, axis=1), np.repeat(chances.T / count, count, axis=1)
+        order = np.argsort(drawn)
+        below = np.take_along_axis(shares, order, 1).cumsum(1)
+        typical = np.take_along_axis(drawn, order, 1)[np.arange(len(rows)), (below < 1 / 2).sum(1)]
+        if mean:
+            exact = [
+                j not in self.schema.category_of and not t.lower().startswith("bool")
+                for j, t in enumerate(self.schema.dtypes)
+            ]
+            typical = np.where(np.array(exact)[columns], (drawn * shares).sum(1), typical)
+        for j in self.schema.nominal:
+            cells = np.flatnonzero(columns == j)
+            levels = drawn[cells].astype(np.int64)
+            typical[cells] = [
+                np.bincount(*row).argmax() for row in zip(levels, shares[cells], strict=True)
+            ]
+        guesses[rows, columns] = typical
+        return guesses
 
 
-def sample_given(vine: Parts, n: int, given: Any, rng: np.random.Generator) -> Floats:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"given must be a dict from column to value; got {type(given).__name__}")
-    known = {
-        (j := vine.schema.position(column, "given")): _read_given(vine, j, value, n)
-        for column, value in given.items()
-    }
+def _picks(chances: Floats, n: int, rng: np.random.Generator) -> Longs:
+    """For each of n rows, one of the alternatives, whose `chances` are k x 1 or k x n."""
+    if len(chances) == 1:
+        return np.zeros(n, np.int64)
+    below = chances.cumsum(0) / chances.sum(0)
+    if below.shape[1] == 1:
+        return np.searchsorted(below[:-1, 0], rng.random(n), "right")
+    return (below[:-1] <= rng.random(n)).sum(0)
+
+
+def _known(condition: Condition) -> frozenset[int]:
+    return frozenset(np.flatnonzero(~np.isnan(condition.low[0])).tolist())
+
+
+def _draw_freely(vine: Parts, n: int, rng: np.random.Generator) -> Floats:
     d = len(vine.bank)
-    rows = np.full((max(map(len, known.values())), d), np.nan)
-    for j, values in known.items():
-        rows[:, j] = values
-    if not n:
-        return np.empty((0, d))
-    lower, upper, log_density = vine.bank.cells(rows)
-    if np.isinf(log_density).any():
-        raise ValueError("given has a value outside its column's bounds")
-    program = vine.program_starting(frozenset(known))
-    leading = set(program.order[: len(known)].tolist()) == known.keys()
+    values = np.empty((n, d))
+    for part in batches(n, max(256, _SAMPLE_CELLS // d)):
+        keys = completion.random_keys(rng, d)
+        scores = _kernels.uniforms(keys, part.stop - part.start, thread_count())
+        vine.program.kernel.generate(scores, WILD, thread_count())
+        values[part] = vine.bank.values(scores)
+    return values
+
+
+def _draw_given(vine: Parts, condition: Condition, n: int, rng: np.random.Generator) -> Floats:
+    known, (lower, upper, _) = _known(condition), condition.cells(vine.bank)
+    program, d = vine.program_starting(known), len(lower)
+    leading = set(program.order[: len(known)].tolist()) == known
     if leading and (len(known) == 1 or not (lower < upper).any()):
         particles, runs, guided = 1, 1, False
     else:
         (particles, runs), guided = completion.effort_needed(program, lower, upper, rng), True
     cells = np.broadcast_to(lower, (d, n)), np.broadcast_to(upper, (d, n))
-    values = _values(vine, completion.draw(program, *cells, rng, particles, runs, guided), lower)
-    for j, column in known.items():
-        values[:, j] = column
-    return values
+    scores = completion.draw(program, *cells, rng, particles, runs, guided)
+    limit = _limit(np.concatenate([lower, upper]))
+    values = vine.bank.values(scores.clip(-limit, limit))
+    return np.fmin(np.fmax(values, condition.low), condition.high)
 
 
-def _values(vine: Parts, scores: Floats, known: Floats) -> Floats:
-    """Drawn scores as values: no wilder than `WILD`, or than the row's known cells are."""
-    limit = np.where(np.abs(known) < FAR, np.abs(known) + 1, 0).max(axis=0).clip(WILD)
-    return vine.bank.values(scores.clip(-limit, limit))
+def _limit(known: Floats) -> Floats:
+    """Drawn scores are no wilder than `WILD`, or than the row's known cells are."""
+    return np.where(np.abs(known) < FAR, np.abs(known) + 1, 0).max(axis=0).clip(WILD)
 
 
-def _read_given(vine: Parts, j: int, value: Any, n: int) -> Floats:
-    name = f"given[{vine.schema.names[j]!r}]"
-    if category := vine.schema.category_of.get(j):
-        labels = [plain(label) for label in np.atleast_1d(np.asarray(value, dtype=object))]
-        value = category.encode(Labels(np.arange(len(labels)), labels), unseen=-1.0)
-        if (unseen := is_unseen(vine.bank, j, value)).any():
-            raise ValueError(
-                f"{name} is {labels[unseen.argmax()]!r}, a level that training never saw"
-            )
-    values = np.atleast_1d(check_range(as_floats(value, name), name))
-    if values.shape not in ((1,), (n,)) or np.isnan(values).any():
-        raise ValueError(f"{name} must be one value or {n} values, with none missing")
-    return values
-
-
-def impute(vine: Parts, values: Floats, rng: np.random.Generator | None) -> Floats:
-    for j in vine.schema.category_of:
-        if is_unseen(vine.bank, j, values[:, j]).any():
-            raise ValueError(
-                f"column {vine.schema.names[j]!r} has a level that training never saw, "
-                "which the result could not hold; mark it as missing or refit"
-            )
-    filled, rows = np.array(values), np.flatnonzero(np.isnan(values).any(axis=1))
-    size = max(1, _IMPUTE_CELLS // (len(vine.bank) * _IMPUTE_PARTICLES))
-    for part in (rows[batch] for batch in batches(len(rows), size)):
-        lower, upper, _ = vine.bank.cells(values[part])
-        if rng is None:
-            guesses = _typical(vine, lower, upper)
-        else:
-            drawn = completion.draw(vine.program, lower, upper, rng, _IMPUTE_PARTICLES)
-            guesses = _values(vine, drawn, lower)
-        filled[part] = np.where(np.isnan(values[part]), guesses, values[part])
-    return filled
-
-
-def _typical(vine: Parts, lower: Floats, upper: Floats) -> Floats:
-    count = _IMPUTE_PARTICLES  # all are kept, or their even spread would be lost
-    draws = completion.run_filters(vine.program, lower, upper, None, count, count)[1]
-    draws = draws.reshape(*lower.shape, count)
-    gaps, medians = np.isnan(lower), np.zeros(lower.shape)
-    medians[gaps] = np.sort(draws[gaps])[:, count // 2]
-    typical = _values(vine, medians, lower)
-    for j, category in vine.schema.category_of.items():
-        if not category.ordered and gaps[j].any():
-            levels = vine.bank.single(j).values(draws[j, gaps[j]].reshape(1, -1)).reshape(-1, count)
-            typical[gaps[j], j] = [np.bincount(row).argmax() for row in levels.astype(int)]
-    return typical
+def _gap_values(bank: MarginBank, scores: Floats, known: Floats, gaps: Flags) -> Floats:
+    """From d x n x k drawn scores to the values of the gaps, column by column: gaps x k."""
+    limit, parts = _limit(known)[:, None], []
+    for j in np.flatnonzero(gaps.any(0)).tolist():
+        own = scores[j, gaps[:, j]].clip(-limit[gaps[:, j]], limit[gaps[:, j]])
+        parts.append(bank.single(j).values(own.reshape(1, -1)).reshape(own.shape))
+    return np.concatenate(parts)

@@ -116,7 +116,7 @@ def fit_trees(
         edges = Edges(scores, *links, weights)
         fitted = policy.fit_tree(edges, [*(tree.links for tree in trees), links], recipe)
         trees.append(Tree(*links, fitted.bank))
-        room -= fitted.bank.tables.nbytes
+        room -= fitted.bank.tables.nbytes + fitted.bank.fine.nbytes
         surplus += np.sum(fitted.gains - least_gain)  # of the trees since the last that paid
         if not depth or surplus > 0:
             paying, surplus = depth + 1, 0.0

@@ -15,10 +15,10 @@ from .._data.levels import order_levels
 from .._data.partitions import sampled
 from .._data.schema import UNSEEN, Schema
 from .._data.tables import point_out_codes, read_table
+from .._io.markup import as_html, as_text
 from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
-from .._runtime.batching import batches
-from .._runtime.checks import check_count, check_probabilities, check_weights, generator
+from .._runtime.checks import check_probabilities, check_weights, generator
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Name, Seed
 from ..margins.bank import MarginBank
@@ -26,11 +26,12 @@ from ..margins.margin import Margin
 from ..margins.training import Training, prepare
 from ..pairs.copula import PairCopula
 from . import completion, conditioning, cumulative
+from .conditions import is_unseen
+from .constraints import Constraints, find_constraints
 from .fitting import Policy, Tree, fit_vine
 from .program import Program, compile_program, sampling_order
 from .structure import check_structure, edge_labels, read_structure
-
-_SAMPLE_CELLS = 2**19
+from .summary import edge_rows, vine_sections
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,12 @@ class Vine(Record, tag="vine"):
     layers: tuple[Tree, ...]
     method: str
     clip: tuple[float, float]
+    constraints: Constraints | None = None
 
     def check(self) -> None:
         expect(len(self.bank) == len(self.schema.names), "margins and columns")
         expect(-1e6 <= self.clip[0] < self.clip[1] <= 1e6, "clipping")
+        expect(not self.constraints or self.constraints.grids.shape[1] == len(self.bank), "steps")
         check_structure([tree.links for tree in self.layers], len(self.bank))
         for j, category in self.schema.category_of.items():
             codes = self.bank.single(j).knots[:, 0]
@@ -106,15 +109,8 @@ class Vine(Record, tag="vine"):
         >>> sorted(sorted(edge.pair) for edge in Vine.from_data(X).trees[0])
         [[0, 1], [1, 2]]
         """
-        X, *_, by_row = sampled(X, None, None, None, sample_weight=sample_weight)
-        recipe, table = recipe_for(method, max_trees, criterion), read_table(X)
-        sample_weight = by_row["sample_weight"]
-        point_out_codes([table])
-        weights = check_weights(in_row_order(sample_weight, "sample_weight", X), len(table.values))
-        values, schema = order_levels(table.values, table.schema, weights)
-        training = prepare(
-            values, schema, weights, kinds=kinds, bounds=bounds, detect=recipe.detect
-        )
+        recipe = recipe_for(method, max_trees, criterion)
+        training, schema = read_training(X, recipe, sample_weight, kinds, bounds)
         return cls.fit(training, schema, recipe, structure=structure, first=first)
 
     @classmethod
@@ -135,7 +131,8 @@ class Vine(Record, tag="vine"):
             raise ValueError("give structure or first, not both")
         links = None if structure is None else read_structure(structure, schema)
         bank, trees = fit_vine(training, recipe, policy, links, early)
-        return cls(schema, bank, trees, recipe.method, recipe.clip)
+        constraints = find_constraints(training, schema) if recipe.detect else None
+        return cls(schema, bank, trees, recipe.method, recipe.clip, constraints)
 
     @property
     def columns(self) -> tuple[Name, ...]:
@@ -178,35 +175,27 @@ class Vine(Record, tag="vine"):
     ) -> Any:
         """`n` random rows, in the container and types that the data had.
 
+        They keep the data's steps, signs and exact formulas, and omit pairs of levels it lacks.
+
         Parameters
         ----------
         n : int
         random_state : int or generator, optional
         given : dict, optional
-            Column to the value it must take, or to `n` values, one a row. Any set of columns
+            Column to the value it must take, a list or array of `n` values, a range
+            ``(low, high)`` with None for an open end, or a set of values. Any columns
             will do. Draws are exact if the set can start a sampling order (see `first` in
             `from_data`), and otherwise come from a particle filter of checked effective size.
         """
-        n, rng = check_count(n, "n"), generator(random_state)
-        if given is not None and (not isinstance(given, Mapping) or given):
-            return self.schema.decode(conditioning.sample_given(self._conditional, n, given, rng))
-        d = len(self.bank)
-        values, size = np.empty((n, d)), max(256, _SAMPLE_CELLS // d)
-        for part in batches(n, size):
-            keys = completion.random_keys(rng, d)
-            uniforms = _kernels.uniforms(keys, part.stop - part.start, thread_count())
-            values[part] = self._generate(uniforms, conditioning.WILD)
-        return self.schema.decode(values)
+        return self.sampler.sample(n, random_state, given)
 
-    def impute(self, X: Any, random_state: Seed = None) -> Any:
+    def impute(self, X: Any, random_state: Seed = None, *, statistic: str = "median") -> Any:
         """A copy of `X` with its missing cells filled.
 
-        By default a cell gets its conditional median, or for a category its likeliest level.
-        With `random_state` it gets a random draw, as multiple imputation needs.
+        A number gets its conditional median, or with ``statistic="mean"`` its mean, and a category
+        its likeliest level. With `random_state` a cell gets a draw, as multiple imputation needs.
         """
-        rng = None if random_state is None else generator(random_state)
-        values = self.schema.encode(X, unseen=UNSEEN)
-        return self.schema.fill(X, values, conditioning.impute(self._conditional, values, rng))
+        return self.sampler.impute(X, random_state, statistic)
 
     def rosenblatt(self, X: Any, random_state: Seed = 0) -> Floats:
         """Each cell's probability given the columns before it in `order`: independent uniforms.
@@ -234,6 +223,23 @@ class Vine(Record, tag="vine"):
 
         return to_vinecop(self.layers, len(self.bank))
 
+    def summary(self, top: int = 20) -> str:
+        """The `top` edges that gain most, as text: their columns, family, Kendall's tau and gain.
+
+        An edge's gain is the nats a row that it adds over independence. A notebook shows the same.
+        """
+        return as_text(vine_sections(edge_rows(self._trees, self.columns), len(self.bank), top))
+
+    def to_frame(self) -> Any:
+        """All edges as a pandas data frame, with the columns of `summary`. Trees count from 1."""
+        import pandas as pd
+
+        names = "tree", "first", "second", "given", "family", "tau", "gain"
+        return pd.DataFrame(edge_rows(self._trees, self.columns), columns=names)
+
+    def _repr_html_(self) -> str:
+        return as_html(vine_sections(edge_rows(self._trees, self.columns), len(self.bank), 20))
+
     def __repr__(self) -> str:
         dependent = sum(np.count_nonzero(tree.pairs.kinds) for tree in self.layers)
         return (
@@ -246,9 +252,11 @@ class Vine(Record, tag="vine"):
         return compile_program(self.layers, len(self.bank))
 
     @cached_property
-    def _conditional(self) -> conditioning.Parts:
+    def sampler(self) -> conditioning.Sampler:
+        """Internal: what draws rows and fills gaps."""
         starting = lru_cache(8)(partial(compile_program, self.layers, len(self.bank)))
-        return conditioning.Parts(self.schema, self.bank, self.program, starting)
+        parts = conditioning.Parts(self.bank, self.program, starting)
+        return conditioning.Sampler(self.schema, [parts], np.ones(1), self.constraints)
 
     @cached_property
     def interval_particles(self) -> int:
@@ -260,7 +268,7 @@ class Vine(Record, tag="vine"):
         """Internal: `logpdf` for encoded rows."""
         lower, upper, result = self.bank.cells(values)
         for j in self.schema.category_of:
-            unseen = conditioning.is_unseen(self.bank, j, values[:, j])
+            unseen = is_unseen(self.bank, j, values[:, j])
             if unseen.any():
                 lower[j, unseen] = upper[j, unseen] = np.nan
         result += completion.log_density(
@@ -288,8 +296,8 @@ class Vine(Record, tag="vine"):
             for depth, tree in enumerate(self.layers)
         ]
 
-    def _generate(self, uniforms: Floats, limit: float = 1e6) -> Floats:
-        self.program.kernel.generate(uniforms, limit, thread_count())
+    def _generate(self, uniforms: Floats) -> Floats:
+        self.program.kernel.generate(uniforms, 1e6, thread_count())
         return self.bank.values(uniforms)
 
     def _rosenblatt(self, values: Floats, rng: np.random.Generator | None) -> Floats:
@@ -310,3 +318,15 @@ class Vine(Record, tag="vine"):
 
     def _cdf(self, values: Floats) -> Floats:
         return cumulative.share_below(self._cdf_sample, self.bank.cdf_scores(values))
+
+
+def read_training(
+    X: Any, recipe: Recipe, sample_weight: Any, kinds: Any, bounds: Any
+) -> tuple[Training, Schema]:
+    X, *_, by_row = sampled(X, None, None, None, sample_weight=sample_weight)
+    point_out_codes([table := read_table(X)])
+    weights = in_row_order(by_row["sample_weight"], "sample_weight", X)
+    weights = check_weights(weights, len(table.values))
+    values, schema = order_levels(table.values, table.schema, weights)
+    options = {"kinds": kinds, "bounds": bounds}
+    return prepare(values, schema, weights, detect=recipe.detect, **options), schema

@@ -1,0 +1,1 @@
+"""Mixtures of vines. docs/mixtures.md has the method."""
