@@ -154,6 +154,18 @@ def test_density(run):
     assert scores["log_density"] == pytest.approx(logs.mean())
     drawn = run("sample m.vine -n 30 --seed 4 --given wind=S --given a=-1").frame()
     pd.testing.assert_frame_equal(drawn, model.sample(30, 4, {"wind": "S", "a": -1}))
+    drawn = run("sample m.vine -n 30 --seed 4 --given wind=S|W --given a=..-1").frame()
+    pd.testing.assert_frame_equal(drawn, model.sample(30, 4, {"wind": {"S", "W"}, "a": (None, -1)}))
+
+
+def test_mixture(run):
+    run("fit source.csv target.csv --columns a,b,wind --components 2 -o m.vine")
+    model = vs.VineDensity(n_components=2).fit(SOURCE[INPUTS], X_target=TARGET[INPUTS])
+    found = run("predict m.vine target.csv").frame()["log_density"]
+    np.testing.assert_allclose(found, model.score_samples(TARGET[INPUTS]))
+    vs.save(model.mixture_, "bare.vine")
+    pd.testing.assert_frame_equal(run("sample bare.vine -n 9 --seed 1").frame(), model.sample(9, 1))
+    assert "density" in run("fit source.csv -y y --components 2 -o m.vine", 2).err
 
 
 def test_aligner(run):

@@ -63,7 +63,7 @@ def test_models_come_back_exactly(name, fitted, folder, tmp_path):
     assert (tmp_path / "again").read_bytes() == (folder / name).read_bytes()
 
 
-@pytest.mark.parametrize("name", models.NAMES)
+@pytest.mark.parametrize("name", models.VERSION_1_NAMES)
 def test_version_1_files_still_load(name, tmp_path):
     expected = json.loads((models.VERSION_1 / "answers.json").read_text())[name]
     vs.save(vs.load(models.VERSION_1 / f"{name}.vine"), tmp_path / "again")

@@ -88,7 +88,9 @@ def adapt_vine(
         policy = Shrinking(training, report, folds, _reusable(fitted_source, training), movable)
         training = policy.training
     bank, trees = fit_vine(training, recipe, policy, links)
-    constraints = find_constraints(pooled, schema) if recipe.detect and not keep_unchanged else None
+    constraints = None
+    if recipe.detect and not keep_unchanged:  # the pooled rows' histograms are not the target's
+        constraints = find_constraints(pooled, schema).replace(heaps=())
     vine = Vine(schema, bank, trees, recipe.method, recipe.clip, constraints)
     return Adapted(vine, report, policy.source_bank, source_weights, pooled)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -219,8 +217,10 @@ class VineDensity(DensityMixin, VineEstimator):
                     mixture = VineMixture.fit(training, vine, recipe, size, rng)
             else:
                 options |= {"structure": self.structure, "fitted_source": known and known.vine}
-                adapt: Callable[[Domains], Adapted]
-                adapt = partial(adapt_vine, recipe=recipe, alpha=alpha, **options)
+
+                def adapt(rows: Domains) -> Adapted:
+                    return adapt_vine(rows, recipe, alpha, **options)
+
                 vine, report, _, weights, _ = adapted = adapt(domains)
                 if size != 1:
                     old = known and known.mixture

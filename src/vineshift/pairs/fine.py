@@ -40,7 +40,7 @@ def fit_fine(a: Floats, b: Floats, weights: Floats, usual: PairBank) -> FineFit 
     logs = np.log(np.array(near) + 1e-300) - np.log(FINE_STEP**2 / (2 * np.pi))
     before = usual.evaluate(0, 0, LOG_PDF, points, True)
     logs = np.vstack([logs + (points**2).sum(1) / 2, before])
-    mix = stack_shares(logs, weights[held], np.r_[np.zeros(len(_WIDTHS)) + 0.1, 10])
+    mix = stack_shares(logs, weights[held], np.ones(len(logs)) / 4)
     counts += _binned(a[held], b[held], weights[held])
     lead = np.average(log_mixture(logs, mix) - before, weights=weights[held])
     if lead < _LEAST_GAIN:

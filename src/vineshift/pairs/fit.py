@@ -15,7 +15,7 @@ from .bank import EXACT_KDE, FINE, INDEPENDENT, NO_POINTS, NO_TABLES, PairBank
 from .fine import fit_fine
 
 NO_CLIP = (-1e6, 1e6)
-_FINE_ROWS = 5000
+_FINE_ROWS = 2000
 _SHARP = 7  # 0.7 over the mean bandwidth, whose least is 0.075
 _MOST_FINE = 16  # in a tree
 _GAUSSIAN_ONLY, _GAIN_ONLY, _FULL_FIT = range(3)

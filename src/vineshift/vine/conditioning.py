@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from ..margins.bank import FAR, MarginBank
 from . import completion
 from .conditions import Condition, is_unseen, read_conditions
 from .constraints import Constraints
+from .heaps import PILOT_ROWS, heap_factors, kept_chance
 from .program import Program
 
 # A margin passes this normal score once in ten million draws. Dozens of near-copies in a deep vine
@@ -38,7 +41,8 @@ class Parts(NamedTuple):
     program_starting: Callable[[frozenset[int]], Program]  # with these columns as early as can be
 
 
-class Sampler(NamedTuple):
+@dataclass(frozen=True)
+class Sampler:
     schema: Schema
     vines: Sequence[Parts]
     weights: Floats
@@ -51,10 +55,14 @@ class Sampler(NamedTuple):
             conditions = read_conditions(given, self.schema, self.vines[0].bank, n)
             chances = self._posterior(conditions, rng) if n else chances
         values, rows = np.empty((n, d)), np.arange(n)
-        for _ in range(_REDRAWS):
+        free = np.isnan(conditions[0].low[0]) if conditions else np.ones(d, bool)
+        heaps = self.constraints.heaps if self.constraints else ()
+        for turn in range(2 * _REDRAWS if heaps else _REDRAWS):
             if len(rows):
                 own = chances if chances.shape[1] == 1 else chances[:, rows]
                 drawn, wrong = self._draw(len(rows), [c[rows] for c in conditions], own, rng)
+                if heaps and turn < _REDRAWS:
+                    wrong |= rng.random(len(rows)) > kept_chance(heaps, self._factors, drawn, free)
                 values[rows], rows = drawn, rows[wrong]
         if conditions:  # a formula may keep leading out of a range that is all but impossible
             values[rows] = np.fmin(
@@ -96,6 +104,13 @@ class Sampler(NamedTuple):
                 if not len(part := part[self.constraints.broken(filled[part], gaps)]):
                     break
         return filled
+
+    @cached_property
+    def _factors(self) -> list[Floats]:
+        assert self.constraints is not None
+        rows = min(PILOT_ROWS, _IMPUTE_CELLS // len(self.schema.names))
+        pilot, _ = self._draw(rows, [], self.weights[:, None], np.random.default_rng(0))
+        return heap_factors(self.constraints.heaps, pilot)
 
     def _posterior(self, conditions: list[Condition], rng: np.random.Generator) -> Floats:
         """Of each vine under each condition: alternatives x 1 or n."""

@@ -12,6 +12,7 @@ from .._runtime.batching import systematic_sample
 from .._runtime.types import Flags, Floats, Longs
 from ..margins.training import Training
 from .formulas import MOST_COLUMNS, Formula, find_formulas
+from .heaps import Heap, find_heaps
 
 _PROBES = 128
 _FORMULA_ROWS = 256
@@ -30,6 +31,7 @@ class Constraints(Record, tag="constraints"):
     absent_columns: Longs  # m x 2: pairs of values that never occur together
     absent_values: Floats
     formulas: tuple[Formula, ...]
+    heaps: tuple[Heap, ...]
 
     def check(self) -> None:
         d = self.grids.shape[1]
@@ -46,6 +48,7 @@ class Constraints(Record, tag="constraints"):
             self.absent_columns.ravel().tolist(),
             *([f.column, *f.inputs.tolist()] for f in self.formulas),
         ]
+        used.append([heap.column for heap in self.heaps])
         expect([0 <= j < d for part in used for j in part], "constrained columns")
 
     def applied(self, X: Floats, free: Flags, rounded: bool = True) -> Floats:
@@ -75,7 +78,12 @@ class Constraints(Record, tag="constraints"):
         low, high = (self.bounds if bounds is None else bounds)[..., columns]
         nearest = self._on_grid(X[:, columns], columns)
         step = self.grids[2, columns] / self.grids[0, columns]
-        return self._on_grid(nearest + step * (1.0 * (nearest < low) - (nearest > high)), columns)
+        nearest = self._on_grid(
+            nearest + step * (1.0 * (nearest < low) - (nearest > high)), columns
+        )
+        return np.where(
+            (X[:, columns] == self.ends[:, None, columns]).any(0), X[:, columns], nearest
+        )
 
     def broken(self, X: Floats, free: Flags) -> Flags:
         """The rows that could not be the data's, through cells that were drawn."""
@@ -113,14 +121,17 @@ def find_constraints(training: Training, schema: Schema) -> Constraints:
     limits = (ends + reach * [[-1], [1]]).clip(*bounds)
     grids = _grids(probes, np.array([name.lower().startswith("float32") for name in schema.dtypes]))
     grids[2, discrete] = 0
+    whole = np.isin(np.arange(d), [j for j, own in training.supports.items() if own.whole])
+    grids[2, (grids[0] == 1) & ~whole] = 0  # `kinds` made these measurements
     formulas: tuple[Formula, ...] = ()
     if 1 < d <= MOST_COLUMNS:
         formulas = _formulas(training.columns, grids[2] / grids[0], discrete, schema)
+    heaps = find_heaps(training.columns, training.weights, ends, grids[2] / grids[0])
     pairs = _absent_pairs(training.columns, np.flatnonzero(discrete))
     return Constraints(
         grids=grids, ends=np.ascontiguousarray(ends), limits=limits, bounds=bounds,
         absent_columns=pairs[:, :2].astype(np.int64), absent_values=pairs[:, 2:].copy(),
-        formulas=formulas,
+        formulas=formulas, heaps=heaps,
     )  # fmt: skip
 
 
@@ -135,10 +146,12 @@ def _grids(probes: Floats, single: Flags) -> Floats:
 
     few = probes[:, 3 :: _PROBES // 4, None].transpose(2, 0, 1) * _SCALES[:, None, None]
     for j in np.flatnonzero(on_grid(few, error).any(0) | (np.abs(probes[:, -1]) > 1e12)).tolist():
-        values = np.unique(probes[j])
+        values = np.unique(probes[j])[1:-1]  # a floor or a cap, such as 500,001, may be off it
+        if len(values) < _FEWEST_DISTINCT:
+            continue
         fits = on_grid(_SCALES[:, None] * values, error[j])
         fits[0] |= not single[j] and not (values % 1).any() and np.abs(values).max() < 2.0**62
-        if fits.any() and len(values) >= _FEWEST_DISTINCT:
+        if fits.any():
             whole = np.rint(values * (scale := _SCALES[fits.argmax()])).astype(np.int64)
             grids[:, j] = scale, whole[0] % (step := np.gcd.reduce(np.diff(whole))), step
     return grids

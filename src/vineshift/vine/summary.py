@@ -39,7 +39,8 @@ def vine_sections(rows: list[dict[str, Any]], n_columns: int, top: int) -> list[
     table = [
         (
             str(row["tree"]), f"{row['first']} ~ {row['second']}",
-            ", ".join(map(str, row["given"])), row["family"], f"{row['tau']:.2f}", f"{row['gain']:.3f}",
+            ", ".join(map(str, row["given"])), row["family"],
+            f"{row['tau']:.2f}", f"{row['gain']:.3f}",
         )
         for row in sorted(largest, key=lambda row: row["tree"])
     ]  # fmt: skip
