@@ -113,3 +113,12 @@ def test_many_rows_resolve_a_sharply_curved_pair(rng, tmp_path):
     for given in (0.2, 0.7):
         density = copula.pdf(np.c_[0 * grid + given, grid])
         assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
+
+
+def test_a_curve_is_kept_without_its_rows(rng):
+    x = rng.uniform(1, 9, 300)
+    vine = vs.Vine.from_data(np.c_[x, x + np.log(x)])
+    (formula,), drawn = vine.constraints.formulas, vine.sample(500, 0)
+    inside = drawn[(drawn[:, 0] > x.min()) & (drawn[:, 0] < x.max())]
+    assert np.quantile(np.abs(inside[:, 1] - inside[:, 0] - np.log(inside[:, 0])), 0.98) < 1e-3
+    assert np.isin(x, formula.parameters).sum() <= 2

@@ -14,6 +14,7 @@ from .._runtime.types import Flags, Floats, Longs
 MOST_COLUMNS = 64
 _SPARE_ROWS = 20  # beyond a formula's parameters, that must bear it out
 _ROWS_PER_LEVEL = 4
+_POINTS = 256  # of a curve: so many evenly spread, and up to so many where the rows are
 _CLOSE = 2e-3  # the share of a column's variance that a formula may leave to rounding
 _ROUNDING = 0.6  # of a step: half, and a little for the error of the coefficients
 _EXACT = 1e-5  # of a column's spread
@@ -56,8 +57,22 @@ def find_formulas(X: Floats, steps: Floats, discrete: Flags, nominal: Flags) -> 
             except CycleError:
                 continue
             if not any(_same_relation(formula, other) for other in found.values()):
-                found[j] = formula
+                private = formula.kind == "line" and not discrete[formula.inputs[0]]
+                found[j] = _without_rows(formula) if private else formula
     return _ordered(found)
+
+
+def _without_rows(line: Formula) -> Formula:
+    """The same curve through points that are no row's, since a saved model must hold none."""
+    from scipy.interpolate import PchipInterpolator
+
+    x, y = line.parameters
+    shares = (x - x[0]) / (x[-1] - x[0])
+    distinct = np.diff(shares, prepend=-1) > 1e-12
+    groups = np.array_split(shares, max(min(len(x) // _ROWS_PER_LEVEL, _POINTS), 1))
+    places = np.unique([*np.linspace(0, 1, _POINTS), *(group.mean() for group in groups)])
+    curve = PchipInterpolator(shares[distinct], y[distinct])(places)
+    return line.replace(parameters=np.array([x[0] + places * (x[-1] - x[0]), curve]))
 
 
 def _same_relation(a: Formula, b: Formula) -> bool:
