@@ -122,3 +122,49 @@ def test_a_curve_is_kept_without_its_rows(rng):
     inside = drawn[(drawn[:, 0] > x.min()) & (drawn[:, 0] < x.max())]
     assert np.quantile(np.abs(inside[:, 1] - inside[:, 0] - np.log(inside[:, 0])), 0.98) < 1e-3
     assert np.isin(x, formula.parameters).sum() <= 2
+
+
+@pytest.mark.parametrize("values", [np.arange(4), np.arange(60), np.float32([0.5, 0.7, 0.9, 1.1])])
+def test_a_range_includes_both_of_its_ends(rng, values):
+    X = pd.DataFrame({"k": rng.choice(values, 3000), "x": rng.normal(size=3000)})
+    vine, (low, high, last) = vs.Vine.from_data(X), values[[1, 2, -1]].astype(float).round(1)
+    drawn = vine.sample(1000, 0, {"k": (low, high)})["k"]
+    assert np.mean(drawn == values[1]) == pytest.approx(0.5, abs=0.12)
+    assert vine.sample(20, 0, {"k": (last, None)})["k"].min() == values[-1]
+    assert set(vine.sample(50, 0, {"k": (0.6 * low + 0.4 * high, high)})["k"]) == {values[2]}
+
+
+def test_indicators_keep_their_shares(rng):
+    shares = [0.3, 0.25, 0.2, 0.13, 0.1, 0.02]
+    X = np.c_[np.eye(6)[rng.choice(6, 2000, p=shares)], rng.normal(size=2000)]
+    drawn = vs.Vine.from_data(X).sample(4000, 0)[:, :6]
+    assert (drawn.sum(1) == 1).all() and drawn.mean(0) == pytest.approx(shares, abs=0.06)
+
+
+def test_a_formula_must_hold_on_rows_with_gaps_and_beside_an_outlier(rng):
+    plan, listed = rng.integers(0, 4, 2000), rng.lognormal(3, 1, 2000)
+    price, paid = np.array([0, 10, 90, 30])[plan], listed * np.where(plan, 1, 0.8)
+    X = np.c_[plan, price, np.where(plan, rng.normal(size=2000), np.nan), listed, paid]
+    drawn = (vine := vs.Vine.from_data(X)).sample(1000, 0)
+    assert (drawn[:, 1] == np.array([0, 10, 90, 30])[drawn[:, 0].astype(int)]).all()
+    assert not any({f.column, *f.inputs} >= {3, 4} for f in vine.constraints.formulas)
+    filled = vine.impute([[np.nan, np.nan, 0, 20, 20], [np.nan, 90, 0, 20, 20]], statistic="mean")
+    assert 20 < filled[0, 1] < 60 and filled[1, 0] == pytest.approx(2)
+    listed[0] = 1e8
+    X = np.c_[listed, listed + rng.normal(0, 10, 2000)]
+    assert not vs.Vine.from_data(X).constraints.formulas
+
+
+def test_a_known_total_settles_a_part(sales, vine):
+    drawn = vine.sample(500, 0, {"gross": 7.5})
+    np.testing.assert_allclose(drawn["price"] + drawn["tax"], 7.5)
+    np.testing.assert_allclose(drawn["net"], drawn["price"] * drawn["units"], 1e-6)
+    for column in ("tax", "units"):
+        filled = vine.impute(sales[:50].assign(**{column: np.nan}))
+        np.testing.assert_allclose(filled[column], sales[column][:50], atol=1e-9)
+
+
+def test_formulas_go_on_past_the_data_but_not_past_bounds(rng):
+    a, b = rng.uniform(1, 4, (2, 300))
+    vine = vs.Vine.from_data(np.c_[a, b, a + b, np.log(a)], bounds={2: (0, 8)})
+    assert vine.impute([[4.9, 4.9, np.nan, np.nan]])[0, 2:] == pytest.approx([8, 1.59], abs=0.05)

@@ -150,7 +150,7 @@ def problem(rng, n, folds):
     grams = {
         name: twin.matern(k * points, k * points) for k, name in enumerate(priors.log_variances)
     }
-    return priors._replace(temper=np.zeros(2)), Problem(
+    return priors._replace(temper=np.zeros(3)), Problem(
         names=["source", "lines"], log_priors=np.array([0, -1.0]),
         evidence={"margins": 1, "disagreement": 0.5}, residuals=rng.normal(size=(2, n, 1)),
         grams=grams, noise_sizes=np.ones(n), weights=rng.uniform(0.5, 2, n),

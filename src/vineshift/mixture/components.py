@@ -91,6 +91,14 @@ class Sample:
     def points(self) -> Floats:
         return reduced(self.scores[self.rows])
 
+    @cached_property
+    def warped(self) -> Floats:
+        """Unlike normal scores, these keep the gaps between a column's modes."""
+        points = self.scores[self.rows]
+        for j, warp in self._warps.items():
+            points[:, j] = warp(self.filled.spread(j)[self.rows]).clip(-30, 30)
+        return points
+
     def clusters(self, k: int, rng: np.random.Generator) -> Clusters:
         return find_clusters(self.points, self.weights, k, rng)
 
@@ -108,10 +116,7 @@ class Sample:
 
     def lognormals(self, k: int, rng: np.random.Generator) -> Mixed:
         """Gaussian vines, with lognormal margins for the columns that have no atom."""
-        points = self.scores[self.rows]
-        for j, warp in self._warps.items():
-            points[:, j] = warp(self.filled.spread(j)[self.rows]).clip(-30, 30)
-        clusters, vines = find_clusters(points, self.weights, k, rng), []
+        clusters, vines = find_clusters(self.warped, self.weights, k, rng), []
         for c in (kept := self._large(clusters.memberships)):
             deviations = np.sqrt(clusters.covariances[c].diagonal())
             margins = {

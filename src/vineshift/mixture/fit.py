@@ -15,7 +15,7 @@ from .._runtime.batching import systematic_sample
 from .._runtime.progress import steps
 from .._runtime.types import Floats
 from ..vine.model import Vine
-from .clusters import MOST_COLUMNS
+from .clusters import MOST_COLUMNS, find_clusters, reduced
 from .components import Mixed, Sample
 
 _VINES, _LOGNORMALS = (2, 4, 7, 13), (1, 3, 8, 16, 28)
@@ -28,8 +28,7 @@ _JUDGED_ROWS = 600, 8000  # that are held out before folds stop, and that all fo
 _LEAST_SHARE = 0.1
 _LEAST_GAIN = 0.01  # nats a row
 _GUARD = 0.02  # the share of the plain vine beside lognormals, whose tails are light
-_STARTS = 6
-_EM_STEPS = 2
+_STARTS = 3  # on each of two scales
 _SAME = 0.97  # the share of rows on which two clusterings agree
 
 
@@ -69,17 +68,18 @@ def fit_mixture(sample: Sample, plain: Vine, size: int | None, rng: np.random.Ge
 
 
 def _of_size(sample: Sample, size: int, rng: np.random.Generator) -> Mixed:
-    """EM from the best of several clusterings."""
+    """A step of EM from the best of several clusterings."""
     if len(sample.rows) < size * _ROWS_PER_LOGNORMAL:
         raise ValueError(
             f"n_components={size} needs {size * _ROWS_PER_LOGNORMAL} distinct rows, "
             f"and there are {len(sample.rows)}"
         )
-    best = max((sample.clusters(size, rng) for _ in range(_STARTS)), key=lambda found: found.fit)
-    mixed = sample.vines(best.memberships)
-    for _ in range(_EM_STEPS):
-        mixed = sample.vines(softmax(mixed.each(sample.values) + np.log(mixed.weights)[:, None]))
-    return mixed
+    values, starts = sample.values, []
+    for points in (sample.points, reduced(sample.warped)):
+        tried = (find_clusters(points, sample.weights, size, rng) for _ in range(_STARTS))
+        starts.append(sample.vines(max(tried, key=lambda found: found.fit).memberships))
+    mixed = max(starts, key=lambda own: sample.weights @ own.log_density(values))
+    return sample.vines(softmax(mixed.each(values) + np.log(mixed.weights)[:, None]))
 
 
 def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[Level, float]:

@@ -97,20 +97,22 @@ class Sampler:
                 guesses = np.where(
                     gaps, self._guesses(values[part], rng, count, mean), values[part]
                 )
-                if self.constraints is None:
+                if self.constraints is None or (self.constraints.formulas and not rng):
                     filled[part] = guesses
                     break
                 filled[part] = self.constraints.applied(guesses, gaps, rounded=rng is not None)
                 if not len(part := part[self.constraints.broken(filled[part], gaps)]):
                     break
+        if self.constraints is not None:  # known cells may lead a formula out of bounds
+            filled = np.where(np.isnan(values), filled.clip(*self.constraints.bounds), filled)
         return filled
 
     @cached_property
     def _factors(self) -> list[Floats]:
         assert self.constraints is not None
         rows = min(PILOT_ROWS, _IMPUTE_CELLS // len(self.schema.names))
-        pilot, _ = self._draw(rows, [], self.weights[:, None], np.random.default_rng(0))
-        return heap_factors(self.constraints.heaps, pilot)
+        pilot, wrong = self._draw(rows, [], self.weights[:, None], np.random.default_rng(0))
+        return heap_factors(self.constraints.heaps, pilot if wrong.all() else pilot[~wrong])
 
     def _posterior(self, conditions: list[Condition], rng: np.random.Generator) -> Floats:
         """Of each vine under each condition: alternatives x 1 or n."""
@@ -180,6 +182,14 @@ class Sampler:
             guesses[rows, columns] = np.array(draws)[picks[rows], np.arange(len(rows)), 0]
             return guesses
         drawn, shares = np.concatenate(draws, axis=1), np.repeat(chances.T / count, count, axis=1)
+        if self.constraints is not None and self.constraints.formulas:
+            # On each completion, since the mean of a function is not the function of the mean.
+            whole = np.repeat(values[:, None], size := drawn.shape[1], axis=1)
+            whole[rows, :, columns], free = drawn, np.repeat(gaps, size, axis=0)
+            whole = self.constraints.applied(whole.reshape(-1, d), free, rounded=False)
+            drawn = whole.reshape(n, size, d)[rows, :, columns]
+            shares *= np.where(self.constraints.broken(whole, free), 1e-9, 1).reshape(n, size)[rows]
+            shares /= shares.sum(1, keepdims=True)
         order = np.argsort(drawn)
         below = np.take_along_axis(shares, order, 1).cumsum(1)
         typical = np.take_along_axis(drawn, order, 1)[np.arange(len(rows)), (below < 1 / 2).sum(1)]
@@ -191,7 +201,7 @@ class Sampler:
             typical = np.where(np.array(exact)[columns], (drawn * shares).sum(1), typical)
         for j in self.schema.nominal:
             cells = np.flatnonzero(columns == j)
-            levels = drawn[cells].astype(np.int64)
+            levels = drawn[cells].clip(0).astype(np.int64)
             typical[cells] = [
                 np.bincount(*row).argmax() for row in zip(levels, shares[cells], strict=True)
             ]

@@ -34,6 +34,11 @@ class Condition:
         if (ranged := (self.low < self.high).T).any():
             ends = np.nan_to_num([np.nextafter(self.low, -np.inf), self.high]).clip(-1e150, 1e150)
             low, high = (bank.cdf_scores(end).clip(-FAR, FAR) for end in ends)
+            # An end that has a probability of its own lies inside the range.
+            below, above, _ = bank.cells(first := np.nan_to_num(self.low).clip(-1e150, 1e150))
+            value = bank.values((below.clip(-FAR) + above.clip(max=FAR)) / 2)
+            is_atom = (below < above) & (np.abs(value - first) <= 2e-7 * np.abs(first)).T
+            low = np.where(is_atom, below.clip(-FAR), low)
             lower, upper = np.where(ranged, low, lower), np.where(ranged, high, upper)
             log_density[(ranged & (low >= high)).any(0)] = -np.inf
         return lower, upper, log_density

@@ -25,6 +25,7 @@ _MOST_PAIRED = 16, 64  # columns, and values of one
 
 class Constraints(Record, tag="constraints"):
     grids: Floats  # 3 x d: a value times the first, less the second, is a multiple of the third
+    discrete: Flags
     ends: Floats  # 2 x d, of the training rows
     limits: Floats  # of draws,
     bounds: Floats  # and of those whose conditions lie past the ends
@@ -39,6 +40,7 @@ class Constraints(Record, tag="constraints"):
             self.grids.shape == (3, d) and np.isfinite(self.grids) & (self.grids[0] > 0), "steps"
         )
         expect(self.ends.shape == self.limits.shape == self.bounds.shape == (2, d), "limits")
+        expect(self.discrete.shape == (d,), "kinds")
         expect(not np.isnan([self.ends, self.limits, self.bounds]).any(), "limits")
         expect(
             self.absent_columns.shape == self.absent_values.shape == (len(self.absent_values), 2),
@@ -66,12 +68,32 @@ class Constraints(Record, tag="constraints"):
             held[rows, columns] = end + room * np.tanh(excess / room)
         free, stepped = np.broadcast_to(free, X.shape), np.flatnonzero(self.grids[2] * rounded)
         held[:, stepped] = np.where(free[:, stepped], self.rounded(held, stepped), X[:, stepped])
+        unsolved = free & ~self.discrete
+        unsolved[:, [formula.column for formula in self.formulas]] = False
+        for formula in reversed(self.formulas):
+            self._solve(formula, held, ~free[:, formula.column], unsolved)
         for formula in self.formulas:
             j, derived = formula.column, formula(held)
-            if self.grids[2, j]:
-                derived = self._on_grid(derived, j)
-            held[:, j] = np.where(free[:, j], derived, held[:, j])
+            set_here = free[:, j]
+            # Forcing a sum of levels, such as the last of some indicators, would give it every
+            # draw that the others missed. `broken` has those drawn again.
+            if self.discrete[j] and formula.kind != "line":
+                set_here = set_here & ~free[:, formula.inputs].any(1)
+            derived = self._on_grid(derived, j) if self.grids[2, j] else derived
+            held[set_here, j] = derived[set_here]
         return held
+
+    def _solve(self, formula: Formula, X: Floats, known: Flags, unsolved: Flags) -> None:
+        """Where the output is known, move the drawn input that has the largest part in it."""
+        rows = np.flatnonzero(known & unsolved[:, formula.inputs].any(1))
+        spans = np.ptp(self.ends, axis=0)[formula.inputs]
+        parts = spans * np.abs(formula.parameters[1:]) if formula.kind == "sum" else 0 * spans + 1
+        places = (unsolved[np.ix_(rows, formula.inputs)] * parts).argmax(1)
+        for place in np.unique(places).tolist():
+            own, k = rows[places == place], formula.inputs[place]
+            values = formula.solved(X[own], place)
+            X[own, k] = self._on_grid(values, k) if self.grids[2, k] else values
+        unsolved[np.ix_(rows, formula.inputs)] = False
 
     def rounded(self, X: Floats, columns: Longs, bounds: Floats | None = None) -> Floats:
         """Those columns at their nearest step within `bounds`, which is 2 x any x d."""
@@ -91,8 +113,13 @@ class Constraints(Record, tag="constraints"):
         for pair in np.unique(self.absent_columns, axis=0):
             absent = self.absent_values[(self.absent_columns == pair).all(1)]
             wrong |= np.isin(X[:, pair] @ [1, 1j], absent @ [1, 1j]) & free[:, pair].any(1)
-        for j in (formula.column for formula in self.formulas):
-            wrong |= free[:, j] & ((X[:, j] < self.bounds[0, j]) | (X[:, j] > self.bounds[1, j]))
+        for formula in self.formulas:
+            used, j = [formula.column, *formula.inputs], formula.column
+            beyond = (X[:, used] < self.bounds[0, used]) | (X[:, used] > self.bounds[1, used])
+            wrong |= (free[:, used] & beyond).any(1)
+            if self.discrete[j]:
+                agrees = np.abs(formula(X) - X[:, j]) <= 1e-4 * np.ptp(self.ends[:, j])
+                wrong |= free[:, used].any(1) & ~agrees
         return wrong
 
     def _on_grid(self, x: Floats, columns: Longs | int) -> Floats:
@@ -127,11 +154,17 @@ def find_constraints(training: Training, schema: Schema) -> Constraints:
     if 1 < d <= MOST_COLUMNS:
         formulas = _formulas(training.columns, grids[2] / grids[0], discrete, schema)
     heaps = find_heaps(training.columns, training.weights, ends, grids[2] / grids[0])
+    # Redrawing rows that break a sum of levels would move those levels' shares.
+    summed = [f for f in formulas if discrete[f.column] and f.kind != "line"]
+    for j in sorted({int(j) for f in summed for j in (f.column, *f.inputs) if discrete[j]}):
+        step = np.diff(training.supports[j].atoms).min()
+        if ends[1, j] - ends[0, j] < _PROBES * step:
+            heaps += (Heap.of(j, training.columns[j], training.weights, float(step)),)
     pairs = _absent_pairs(training.columns, np.flatnonzero(discrete))
     return Constraints(
-        grids=grids, ends=np.ascontiguousarray(ends), limits=limits, bounds=bounds,
+        grids=grids, discrete=discrete, ends=np.ascontiguousarray(ends), limits=limits,
         absent_columns=pairs[:, :2].astype(np.int64), absent_values=pairs[:, 2:].copy(),
-        formulas=formulas, heaps=heaps,
+        bounds=bounds, formulas=formulas, heaps=heaps,
     )  # fmt: skip
 
 
@@ -160,16 +193,15 @@ def _grids(probes: Floats, single: Flags) -> Floats:
 def _formulas(
     columns: Floats, steps: Floats, discrete: Flags, schema: Schema
 ) -> tuple[Formula, ...]:
-    """Found on a few rows, and borne out by many."""
     rows = columns[:, systematic_sample(columns.shape[1], 64 * _FORMULA_ROWS)]
     rows = rows[:, ~np.isnan(rows.sum(0))].T
     if len(rows) < 25:
         return ()
     nominal = np.isin(np.arange(len(columns)), list(schema.category_of))
     few = rows[systematic_sample(len(rows), _FORMULA_ROWS)]
-    if not find_formulas(few, steps, discrete, nominal):
+    if not find_formulas(few, few.T, steps, discrete, nominal):  # most tables end here
         return ()
-    return find_formulas(rows, steps, discrete, nominal)
+    return find_formulas(rows, columns, steps, discrete, nominal)
 
 
 def _absent_pairs(columns: Floats, discrete: Longs) -> Floats:

@@ -37,29 +37,78 @@ class Formula(Record, tag="formula"):
     def __call__(self, X: Floats) -> Floats:
         inputs = X[:, self.inputs]
         if self.kind == "line":
-            return np.interp(inputs[:, 0], *self.parameters)
+            return _on_line(inputs[:, 0], *self.parameters)
         if self.kind == "sum":
             return self.parameters[0] + inputs @ self.parameters[1:]
         logs = self.parameters[0] + np.log(np.abs(inputs) + 1e-300) @ self.parameters[1:]
         return np.exp(logs.clip(max=340)) * (logs > -340)
 
+    def solved(self, X: Floats, place: int) -> Floats:
+        """The value of the input at that place that gives each row's output."""
+        output, own = X[:, self.column], X[:, self.inputs[place]]
+        if self.kind == "line":
+            x, y = self.parameters[:, np.argsort(self.parameters[1])]
+            return _on_line(output, y, x)
+        slope = self.parameters[1 + place]
+        if self.kind == "sum":
+            return own + (output - self(X)) / slope
+        logs = np.log(np.abs([own, output, self(X)]) + 1e-300)
+        return np.sign(own) * np.exp((logs[0] + (logs[1] - logs[2]) / slope).clip(-340, 340))
 
-def find_formulas(X: Floats, steps: Floats, discrete: Flags, nominal: Flags) -> tuple[Formula, ...]:
-    """From complete rows, in an order in which they can be applied."""
+
+def _on_line(at: Floats, x: Floats, y: Floats) -> Floats:
+    """Through those points, and straight on past both ends."""
+    found = np.interp(at, x, y)
+    for end, inner, beyond in ((0, 1, at < x[0]), (-1, -2, at > x[-1]))[: 2 * (len(x) > 1)]:
+        if x[end] != x[inner]:
+            found[beyond] += (at[beyond] - x[end]) * (y[end] - y[inner]) / (x[end] - x[inner])
+    return found
+
+
+def find_formulas(
+    complete: Floats, columns: Floats, steps: Floats, discrete: Flags, nominal: Flags
+) -> tuple[Formula, ...]:
+    """In an order in which they can be applied.
+
+    Some `complete` rows suggest each, and every row of `columns` that has its cells must agree.
+    """
     found: dict[int, Formula] = {}
-    varies = np.ptp(X, axis=0) > 0
-    for formula in _candidates(X, varies & ~nominal, varies & discrete):
-        j = formula.column
-        slack = max(_ROUNDING * steps[j] * (not discrete[j]), _EXACT * np.ptp(X[:, j]))
-        if j not in found and np.abs(formula(X) - X[:, j]).max() <= slack:
-            try:
-                _ordered(found | {j: formula})
-            except CycleError:
-                continue
-            if not any(_same_relation(formula, other) for other in found.values()):
-                private = formula.kind == "line" and not discrete[formula.inputs[0]]
-                found[j] = _without_rows(formula) if private else formula
+    varies = np.ptp(complete, axis=0) > 0
+    for formula in _candidates(complete, varies & ~nominal, varies & discrete):
+        j, k = formula.column, formula.inputs[0]
+        step = steps[j] * (not discrete[j])
+        if j in found or not _holds(formula, complete, step):
+            continue
+        X = columns.T[~np.isnan(columns[[j, *formula.inputs]].sum(0))]
+        if formula.kind == "line":
+            formula = _line(X, k, j)
+        is_curve = formula.kind == "line" and not discrete[k]
+        if not _holds(formula, X, step) or (is_curve and not _monotone(formula)):
+            continue
+        try:
+            _ordered(found | {j: formula})
+        except CycleError:
+            continue
+        if not any(_same_relation(formula, other) for other in found.values()):
+            found[j] = _without_rows(formula) if is_curve else formula
     return _ordered(found)
+
+
+def _holds(formula: Formula, X: Floats, step: float) -> bool:
+    y = X[:, formula.column]
+    low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
+    slack = _EXACT * (np.abs(y - middle) + high - low) + 1e-13 * np.abs(X[:, formula.inputs]).max()
+    return bool((np.abs(formula(X) - y) <= np.maximum(slack, _ROUNDING * step)).all())
+
+
+def _line(X: Floats, k: int, j: int) -> Formula:
+    x, first = np.unique(X[:, k], return_index=True)
+    return Formula(j, "line", np.array([k]), np.array([x, X[first, j]]))
+
+
+def _monotone(line: Formula) -> bool:
+    rises = np.diff(line.parameters[1])
+    return bool((rises > 0).all() or (rises < 0).all())
 
 
 def _without_rows(line: Formula) -> Formula:
@@ -120,7 +169,7 @@ def _fitted(X: Floats, j: int, inputs: Longs, kind: Literal["sum", "product"]) -
     sizes = np.abs(centred).max(0)
     slopes = np.linalg.lstsq(centred / sizes, y - y.mean())[0] / sizes
     for chosen in (np.rint(2 * slopes) / 2, slopes):
-        if chosen.all():
+        if (np.abs(chosen) * sizes > _EXACT * np.ptp(y)).all():
             constant = np.median(y - X[:, inputs] @ chosen)
             yield Formula(int(j), kind, inputs, np.r_[constant, chosen])
 
@@ -136,8 +185,7 @@ def _lines(X: Floats, numeric: Flags, discrete: Flags) -> Iterator[Formula]:
         if not discrete[k]:
             possible &= ((steps > 0) | tied[:, None]).all(0) | ((steps < 0) | tied[:, None]).all(0)
         for j in np.flatnonzero(possible).tolist():
-            x, first = np.unique(X[:, k], return_index=True)
-            rises = np.diff(X[first, j])
-            enough = len(X) >= _ROWS_PER_LEVEL * len(x) + _SPARE_ROWS
-            if j != k and (enough if discrete[k] else (rises > 0).all() or (rises < 0).all()):
-                yield Formula(j, "line", np.array([k]), np.array([x, X[first, j]]))
+            line = _line(X, k, j)
+            enough = len(X) >= _ROWS_PER_LEVEL * line.parameters.shape[1] + _SPARE_ROWS
+            if j != k and (enough if discrete[k] else _monotone(line)):
+                yield line

@@ -34,6 +34,13 @@ class Heap(Record, tag="heap"):
         expect(self.counts.sum() > 0, "histogram")
         expect_finite(self)
 
+    @classmethod
+    def of(cls, column: int, x: Floats, weights: Floats | None, step: float) -> Heap:
+        own = (np.ones(len(x)) if weights is None else weights)[x == x]
+        cells = np.rint((x[x == x] - (first := float(np.nanmin(x)))) / step).astype(np.int64)
+        counts = np.bincount(cells, own * own.sum() / (own @ own))
+        return cls(column, first, step, counts.astype(float))
+
     def cells(self, X: Floats) -> Longs:
         """Of each row. The first and the last lie outside the histogram."""
         places = np.rint((X[:, self.column] - self.first) / self.step)
@@ -46,19 +53,14 @@ def find_heaps(
     """The columns whose counts are rougher than a smooth density's would be, roughest first."""
     found, spans = [], ends[1] - ends[0]
     for j in np.flatnonzero(spans < np.minimum(columns.shape[1], _MOST_CELLS) * steps).tolist():
-        rows = ~np.isnan(columns[j])
-        own = np.ones(rows.sum()) if weights is None else weights[rows]
-        cells = np.rint((columns[j, rows] - ends[0, j]) / steps[j]).astype(np.int64)
-        counts = np.bincount(cells, own * own.sum() / (own @ own)).astype(float)
+        counts = (heap := Heap.of(j, columns[j], weights, float(steps[j]))).counts
         # A floor or a cap is the margin's business.
         inner, beside = counts[2:-2], (counts[1:-3] + counts[3:-1]) / 2
         excess, size = np.sum((inner - beside) ** 2 - inner - beside / 2), beside @ beside
         if excess > max(
             _LEAST_ROUGHNESS * size, _STANDARD_ERRORS * 3 * np.sqrt(size + inner.sum())
         ):
-            found.append(
-                (-excess / (size + 1), j, Heap(j, float(ends[0, j]), float(steps[j]), counts))
-            )
+            found.append((-excess / (size + 1), j, heap))
     return tuple(heap for *_, heap in sorted(found)[:_MOST_HEAPS])
 
 
@@ -72,7 +74,7 @@ def heap_factors(heaps: Sequence[Heap], pilot: Floats) -> list[Floats]:
         counts, rate = np.pad(heap.counts, 1), heap.counts.sum() / len(pilot)
         expected = rate * np.bincount(own, minlength=len(counts))
         excess = np.sum((counts - expected) ** 2 - counts - rate * expected)
-        prior = expected @ expected / max(excess, 1e-9)
+        prior = min(expected @ expected / max(excess, 1e-9), 1 / _LEAST_ROUGHNESS)
         wanted.append(expected / rate * (counts + prior) / (expected + prior))
     factors, weights = [np.ones(len(own)) for own in wanted], np.ones(len(pilot))
     for _ in range(_RAKINGS):
