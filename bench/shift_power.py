@@ -15,19 +15,11 @@ from scipy import stats
 
 import vineshift as vs
 from bench.harness.data import load
+from bench.monitoring import chain
 
 ALPHA = 0.05
 Rng = np.random.Generator
 Pair = tuple[np.ndarray, np.ndarray]
-
-
-def chain(rng: Rng, n: int, d: int = 10, link: float = 0.7) -> np.ndarray:
-    """Standard normal columns, each correlated 0.7 with the one before, but column 4 by `link`."""
-    X = rng.normal(size=(n, d))
-    for j in range(1, d):
-        rho = link if j == 4 else 0.7
-        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
-    return X
 
 
 def clayton(rng: Rng, n: int) -> np.ndarray:
