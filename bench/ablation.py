@@ -76,8 +76,8 @@ def _flat(position: int) -> Removal:
     return _set("calibration._log_linear", fitted)
 
 
-def _no_process(task: Task, whole: Any = ensemble.fit_process) -> Any:
-    return _mean(task), whole(task)[1]
+def _no_process(task: Task, kernel: Any, whole: Any = ensemble.fit_process) -> Any:
+    return whole(task, kernel)._replace(fit=_mean(task), saturated=False)
 
 
 def _unlinked(sample: Any, knots: Any, _: bool, whole: Any = calibration._fit_residuals) -> Any:
@@ -89,6 +89,7 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "Gaussian process": _set("learners.ensemble.fit_process", _no_process),
     "trees": _set("learners.ensemble.fit_boosting", _mean),
     "trees start from the line": _set("learners.ensemble._LINEAR_ENOUGH", 0),
+    "contrasts for trees": _set("learners.boosting._contrasts", lambda Z, *_: Z[:0].T),
     "weighted line": _set("learners.ensemble._NOISE_POWER", 0),
     "discriminant": _set("learners.linear._SPARE_ROWS", np.inf),
     "logistic learner": _set("learners.linear._fit_logistic", _mean),

@@ -6,6 +6,7 @@ Every output has one owner and a fixed order of summation, so results do not dep
 number of threads. Each ``def`` checks its shapes before it enters an unchecked loop.
 """
 
+from cython cimport floating
 from cython.parallel cimport prange, threadid
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport (
@@ -21,20 +22,26 @@ import numpy as np
 
 include "kernels/runtime.pxi"
 include "kernels/special.pxi"
+include "kernels/quantile.pxi"
 include "kernels/columns.pxi"
-include "kernels/tau.pxi"
+include "kernels/tau_planes.pxi"
+include "kernels/tau_counting.pxi"
 include "kernels/spanning.pxi"
 include "kernels/stacking.pxi"
 include "kernels/margin_table.pxi"
 include "kernels/margin_kde.pxi"
 include "kernels/margin_fit.pxi"
+include "kernels/margin_blend.pxi"
 include "kernels/pair_kde.pxi"
 include "kernels/pair_table.pxi"
 include "kernels/pair_bank.pxi"
 include "kernels/pair_build.pxi"
 include "kernels/pair_sample.pxi"
 include "kernels/pair_smooth.pxi"
+include "kernels/pair_screen.pxi"
 include "kernels/pair_fit.pxi"
+include "kernels/pair_fine.pxi"
+include "kernels/pair_cdf.pxi"
 include "kernels/vine_chain.pxi"
 include "kernels/vine_guide.pxi"
 include "kernels/vine_walk.pxi"

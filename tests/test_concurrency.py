@@ -1,8 +1,9 @@
 """Processes and threads give the serial result, bit for bit."""
 
 import multiprocessing
+import time
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, Event
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import vineshift as vs
 from vineshift._runtime.blas import working
+from vineshift._runtime.tasks import together
+from vineshift._runtime.threads import thread_count
 
 from .jobs import METHODS, fit_and_apply, output, rows
 
@@ -90,3 +93,27 @@ def test_another_thread_can_still_limit_blas_after_a_fit(serial):
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(limited).result() == {1}
+
+
+def test_a_task_gets_the_threads_that_finished_ones_left():
+    counts, first_done = [], Event()
+
+    def long():
+        counts.append(thread_count())
+        first_done.set()
+        while thread_count() < 6:
+            time.sleep(0.001)
+        return thread_count()
+
+    with vs.threads(6):
+        assert together(long, first_done.wait) == [6, True]
+    assert counts == [3]
+
+
+def test_a_failed_task_stops_the_others_at_their_next_kernel():
+    def endless():
+        while thread_count():
+            time.sleep(0.001)
+
+    with vs.threads(2), pytest.raises(ZeroDivisionError):
+        together(lambda: 1 / 0, endless)

@@ -100,6 +100,13 @@ def steps(rng):
     return plain(X, noisy(rng, truth, 0.05), truth, 1000)
 
 
+@case("contrasts for trees", without=["Gaussian process"])
+def a_step_in_the_difference_of_close_columns(rng):
+    X = rows(rng, 1200, shared=0.95)
+    truth = np.sign(X[:, 0] - X[:, 1])
+    return plain(X, noisy(rng, truth, 0.05), truth, 600)
+
+
 @case("trees start from the line")
 def trend_beyond_the_rows(rng):
     X = np.r_[rows(rng, 400), 6 * rows(rng, 200)]

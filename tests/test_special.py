@@ -49,7 +49,7 @@ def test_kernels_refuse_indices_out_of_range():
     with pytest.raises(ValueError, match="outside"):
         _kernels.tau_by_planes(columns, ints(0, 2), ints(2), ints(1), 1)
     with pytest.raises(ValueError, match="outside"):
-        _kernels.fit_pairs(columns, ints(0), ints(-1), None, 0, np.ones(1), 2, 1)
+        _kernels.fit_pairs(columns, ints(0), ints(-1), None, 0, np.ones(1), 2, 0.0, 1)
     with pytest.raises(ValueError, match="square"):
         _kernels.spanning_forest(np.zeros(3), ints(2))
 

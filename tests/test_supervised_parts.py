@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from vineshift import _learners
@@ -17,6 +18,7 @@ from vineshift.adaptation.margin_map import MarginMap
 from vineshift.supervised.learners import process
 from vineshift.supervised.learners.boosting import fit_boosting
 from vineshift.supervised.learners.task import Task
+from vineshift.supervised.model import soft_clip
 from vineshift.supervised.preprocessing import Imputer, Standardiser
 from vineshift.supervised.priors import priors_for
 from vineshift.supervised.weighting import Problem, weigh
@@ -75,12 +77,13 @@ def test_each_leaf_holds_a_damped_newton_step(seed, n, depth, classes):
     y, weights = X[:, 0] + rng.normal(size=n), rng.uniform(1, 2, n).astype("f4")
     Y = np.eye(3)[np.digitize(y, [0, 1])].T[:classes] if classes else y[None]
     in_bag, fitted = rng.random((1, n)) < 0.8, np.zeros((1, len(Y), n), "f4")
-    nodes, _, shapes = _learners.grow_trees(
-        X, np.ascontiguousarray(Y, "f4"), weights, in_bag.view(np.uint8), fitted, 1,
+    words, columns, *_ = _learners.grow_trees(
+        X, X.T.copy(), _learners.tree_keys(X.astype(float), np.arange(32)),
+        np.ascontiguousarray(Y, "f4"), weights, in_bag.view(np.uint8), fitted, 1,
         logistic=classes > 0, max_depth=depth, min_weight=0.5, groups_tried=2, row_share=1,
         rate=0.5, ridge=2, seed=seed, n_threads=1,
     )  # fmt: skip
-    leaves, counted = twin.leaves(nodes[0, 0, : shapes[0, 0, 0]], X), weights * in_bag[0]
+    leaves, counted = twin.leaves(words, columns, X), weights * in_bag[0]
     start = {0: 0, 1: 1 / 2, 3: 1 / 3}[classes]
     totals = np.bincount(leaves, counted)[leaves] * (start * (1 - start) if classes else 1)
     sums = np.array([np.bincount(leaves, counted * (own - start))[leaves] for own in Y])
@@ -91,21 +94,46 @@ def test_boosting_finds_an_interaction_and_reports_honest_errors(rng):
     X = rng.normal(size=(3000, 5))
     y = 2 * ((X[:, 0] > 0) ^ (X[:, 1] > 0.5)) - 1 + 0.3 * rng.normal(size=3000)
     function, held_out = fit_boosting(task(X[:1500], y[:1500]), np.ones(5))
-    trees = function.steps[0]
-    inputs = X[1500:, trees.columns].astype(np.float32)
-    expected = twin.sum_trees(trees.nodes, trees.values, trees.shapes, inputs)
-    np.testing.assert_allclose(trees(X[1500:]), expected, atol=1e-6)
+    inputs, trees = function.steps[0](X[1500:]), function.steps[1]
+    np.testing.assert_allclose(trees(inputs), twin.sum_trees(trees, inputs), atol=1e-6)
     fresh = np.mean((function(X[1500:])[:, 0] - y[1500:]) ** 2)
     assert fresh < 0.2
     assert 0.85 * fresh < np.mean((held_out[:, 0] - y[:1500]) ** 2) < 1.5 * fresh
 
 
-@pytest.mark.parametrize(("word", "value"), [(0, 16), (0, -1), (1, 10**6), (1, -1)])
-def test_trees_that_point_outside_are_refused(rng, word, value):
+@given(seeds, st.integers(1, 300), st.integers(1, 70), st.sampled_from("CF"))
+def test_standardiser_matches_its_twin(seed, n, d, order):
+    rng = np.random.default_rng(seed)
+    X = np.asarray(np.exp(2 * rng.normal(size=(n + 30, d))), order=order)
+    scale = Standardiser.fit(X[n:]).with_logarithms(X[n:]).replace(limit=50.0)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    np.testing.assert_allclose(scale(X), twin.standardise(X, scale), rtol=1e-12, atol=1e-13)
+
+
+@given(seeds, st.integers(1, 40), st.integers(1, 40), st.sampled_from([1.0, np.inf]))
+def test_soft_clip_matches_its_twin_even_close_to_an_end(seed, n, k, high):
+    rng = np.random.default_rng(seed)
+    x, softness = 5 * rng.normal(size=(n, k)), rng.uniform(0.05, 1, (n, 1))
+    expected = twin.soft_clip(x, 0, high, softness)
+    np.testing.assert_allclose(soft_clip(x, 0, high, softness), expected, rtol=1e-11)
+
+
+@given(seeds, st.integers(1, 40), st.integers(1, 300))
+def test_distances_match_scipy(seed, n, m):
+    points, centres = np.split(np.random.default_rng(seed).normal(size=(n + m, 3)), [n])
+    np.testing.assert_allclose(
+        algebra.distances(points, centres), cdist(points, centres), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("splits", 16), ("splits", -1), ("words", 10**15), ("words", -1)]
+)
+def test_trees_that_point_outside_are_refused(rng, field, value):
     X = rng.normal(size=(100, 2))
-    trees = fit_boosting(task(X, X[:, 0]), np.ones(2)).function.steps[0]
+    trees = fit_boosting(task(X, X[:, 0]), np.ones(2)).function.steps[1]
     trees.check()
-    trees.nodes[0, word] = value
+    getattr(trees, field)[0] = value
     with pytest.raises(ValueError, match="trees"):
         trees.check()
 
@@ -123,7 +151,9 @@ def test_ridge_errors_are_those_of_refitting(rng, d, folds):
 
 def test_process_learns_which_columns_matter(rng):
     Z, at = rng.normal(size=(2, 120, 5))
-    fit, basis = process.fit_process(task(Z, np.sin(2 * Z[:, 3]) + 0.1 * rng.normal(size=120)))
+    rows = task(Z, np.sin(2 * Z[:, 3]) + 0.1 * rng.normal(size=120))
+    kernel = process.learn_kernel(Z, rows.Y, rows.weights, rows.rng())
+    fit, basis, _ = process.fit_process(rows, kernel)
     assert basis.kernel.inverse_lengths[3] > 5 * np.delete(basis.kernel.inverse_lengths, 3).max()
     assert np.median(np.abs(fit.function(at)[:, 0] - np.sin(2 * at[:, 3]))) < 0.05
 

@@ -46,12 +46,7 @@ def scaled_tailf() -> list[float]:
     return [float(mp.nstr(c, 9)) for c in fitted]  # nine digits identify a single-precision number
 
 
-def central_quantile() -> list[float]:
-    """x = 15 / s - 4 runs from 1 to -1 as s^2 runs from 9 to 25."""
-    return chebyshev_interpolant(lambda x: quantile_ratio(15 / (x + 4), 9), 21)
-
-
-def rough_quantile() -> list[float]:
+def rough_size() -> list[float]:
     """x is linear in 1 / s, and runs from 1 to -1 as s^2 runs from 4 to 76."""
     low, high = 1 / mp.sqrt(76), 1 / mp.sqrt(4)
     return chebyshev_interpolant(
@@ -67,7 +62,7 @@ def literals(name: str) -> set[float]:
 
 def main() -> None:
     stale = []
-    for derive in (scaled_tail, scaled_tailf, central_quantile, rough_quantile):
+    for derive in (scaled_tail, scaled_tailf, rough_size):
         coefficients = derive()
         print(derive.__name__, *coefficients, sep="\n    ")
         if not set(map(abs, coefficients)) <= literals(derive.__name__):

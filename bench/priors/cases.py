@@ -62,7 +62,7 @@ class Case:
         source, report = self.learned.source, shift_report(self.domains, 0.05)
         self.target = Target.of(source, self.domains.schema, self.domains.target, report, "auto")
         self.prior = Average.without_labels(self.target, priors)
-        self.inputs = self.target.to_inputs(self.target.encoder(X_test))
+        self.inputs = self.target.to_inputs()(self.target.encoder(X_test))
         self.truth = self._responses(shift.y_test) / source.noise
         invented = (
             "made up" in shift.table

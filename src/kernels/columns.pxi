@@ -136,3 +136,20 @@ def take_rows(
         for i in range(n):
             out[j, i] = columns[j, rows[i]]
     return result
+
+
+def cells_outside(
+    const double[:, ::1] X not None, const double[::1] low not None, const double[::1] high not None
+):
+    """The flat positions of the cells that lie outside their column's range."""
+    cdef Py_ssize_t i, j, count = 0, n = X.shape[0], d = X.shape[1]
+    require(low.shape[0] == high.shape[0] == d, "each column needs its range")
+    result = np.empty(n * d + 1, np.int64)
+    cdef int64_t[::1] found = result
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                if X[i, j] < low[j] or X[i, j] > high[j]:
+                    found[count] = i * d + j
+                    count += 1
+    return result[:count]

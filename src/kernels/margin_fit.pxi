@@ -18,6 +18,8 @@ cdef enum:
 ctypedef struct MarginWork:
     Contest contest
     double probe[MAX_PROBES]
+    float probe_high[MAX_PROBES]  # see `split_double`
+    float probe_low[MAX_PROBES]
     double probe_mass[MAX_PROBES]  # of all copies of the probe's value
     int64_t probe_group[MAX_PROBES]
     int64_t first[MAX_GROUPS + 1]  # a group's first position among the distinct values
@@ -29,6 +31,7 @@ ctypedef struct MarginWork:
     double sharpness[MAX_TERMS]
     double mass[MAX_TERMS]
     Py_ssize_t n_groups
+    char padding[48]  # to whole cache lines
 
 
 cdef void form_groups(const Distinct* values, MarginWork* work) noexcept nogil:
@@ -60,6 +63,24 @@ cdef void form_groups(const Distinct* values, MarginWork* work) noexcept nogil:
         work.variance[g] = max(square / mass - (moment / mass) ** 2, 0.0)
 
 
+cdef inline void split_double(double x, float* high, float* low) noexcept nogil:
+    """As a sum of two, so that close values keep their difference in single precision."""
+    x = clamp(x, -1e18, 1e18)
+    high[0] = <float>x
+    low[0] = <float>(x - high[0])
+
+
+cdef inline float rough_bell(float t) noexcept nogil:
+    """exp(-t^2 / 2) to 0.1% for t from 0 to 4.5, and 0 from 6.5: the 16th power of a cubic."""
+    cdef float u = min(t, <float>6.5)
+    u *= u
+    u = <float>1 + u * (<float>-0.03119587 + u * (<float>4.7269e-4 - u * <float>3.7396e-6))
+    u *= u
+    u *= u
+    u *= u
+    return u * u if t < <float>6.5 else <float>0
+
+
 cdef void choose_probes(const Distinct* values, MarginWork* work) noexcept nogil:
     """The middle value of each window speaks for it; again each tail value speaks for itself."""
     cdef Py_ssize_t m = values.size, p = 0, g = 0, start = 0, stop, middle
@@ -76,21 +97,38 @@ cdef void choose_probes(const Distinct* values, MarginWork* work) noexcept nogil
     work.contest.n_probes = p
     for p in range(p, RUN * count_blocks(p, RUN)):
         work.probe[p] = work.probe[p - 1]
+    for p in range(RUN * count_blocks(work.contest.n_probes, RUN)):
+        split_double(work.probe[p], &work.probe_high[p], &work.probe_low[p])
 
 
-cdef inline double neighbour_distance(
-    const Distinct* values, double at, Py_ssize_t near, Py_ssize_t k
+cdef inline void neighbour_distances(
+    const Distinct* values, const MarginWork* work, const int32_t* counts, doubles_out radius,
+    doubles_out wider,
 ) noexcept nogil:
-    """Radius of the narrowest interval around `at` that holds k + 1 of the values."""
+    """For each group, the radii of the narrowest intervals around it with count + 1 and count + 2
+    of the values. All groups are bisected in step."""
     cdef const double* x = values.x
-    k = min(k, values.size - 1)
-    cdef Py_ssize_t low = max(0, min(near - k - 1, values.size - 1 - k)), half
-    cdef Py_ssize_t count = min(near + k, values.size - 1 - k) - low + 1
-    while count > 1:
-        half = count // 2
-        low += half * (at - x[low + half - 1] > x[low + half + k] - at)
-        count -= half
-    return max(at - x[low], x[low + k] - at)
+    cdef Py_ssize_t[MAX_GROUPS] low, length
+    cdef Py_ssize_t g, k, near, half, longest = 0, last = values.size - 1
+    cdef double at, below, above
+    for g in range(work.n_groups):
+        k, near = counts[g], (work.first[g] + work.first[g + 1]) // 2
+        low[g] = max(0, min(near - k - 1, last - k))
+        length[g] = min(near + k, last - k) - low[g] + 1
+        longest = max(longest, length[g])
+    while longest > 1:
+        for g in range(work.n_groups):
+            half, at = length[g] >> 1, work.mean[g]
+            near = max(low[g] + half, 1)
+            low[g] += half & -<Py_ssize_t>(at - x[near - 1] > x[min(near + counts[g], last)] - at)
+            length[g] -= half
+        longest -= longest >> 1
+    for g in range(work.n_groups):
+        at, k = work.mean[g], low[g] + counts[g]
+        radius[g] = max(at - x[low[g]], x[k] - at)
+        below = at - x[low[g] - 1] if low[g] else INFINITY
+        above = x[k + 1] - at if k < last else INFINITY
+        wider[g] = max(radius[g], min(below, above)) if counts[g] < last else radius[g]
 
 
 cdef hot judge_smoother(
@@ -101,9 +139,9 @@ cdef hot judge_smoother(
     A probe within `radius` of a kernel helped to set its width, so it sees `widened` instead.
     """
     cdef Py_ssize_t p, g, n = work.contest.n_probes, term
-    cdef double[MAX_PROBES] own
+    cdef float[MAX_PROBES] own, apart
     cdef float* density = work.contest.density[c]
-    cdef float t, sharp, narrow, wide, reach, mass
+    cdef float t, sharp, narrow, wide, reach, mass, high = 0, low = 0
     cdef double centre
     cdef Py_ssize_t[2] band
     cdef Py_ssize_t n_runs = count_blocks(n, RUN)
@@ -112,20 +150,24 @@ cdef hot judge_smoother(
     for g in range(work.n_groups):
         term = c * work.n_groups + g
         centre, reach, mass = work.centre[term], <float>radius[g], <float>work.group_mass[g]
+        split_double(centre, &high, &low)
         narrow, wide = <float>work.sharpness[term], <float>widened[g]
         move_band(work.probe, n_runs, centre - 4.5 / wide, centre + 4.5 / wide, band)
         for p in range(band[0] * RUN, band[1] * RUN):
-            t = <float>min(fabs(work.probe[p] - centre), 1e18)
+            t = fabsf((work.probe_high[p] - high) + (work.probe_low[p] - low))
             sharp = wide if t <= reach else narrow
-            t = min(t * sharp, <float>20)
-            density[p] += mass * sharp * fast_expf(<float>-0.5 * t * t)
+            density[p] += mass * sharp * rough_bell(t * sharp)
     for p in range(n):
         g = work.probe_group[p]
         centre = fabs(work.probe[p] - work.centre[c * work.n_groups + g])
-        own[p] = widened[g] if centre <= radius[g] else work.sharpness[c * work.n_groups + g]
-        own[p] *= fast_exp(-0.5 * (centre * own[p]) ** 2) * work.probe_mass[p] * 1.0001
-        own[p] = max(density[p] - own[p], 0.0) / max(1.0 - work.probe_mass[p], 0.01)
-        density[p] = <float>(INV_ROOT_TWO_PI * own[p])
+        own[p] = <float>(
+            widened[g] if centre <= radius[g] else work.sharpness[c * work.n_groups + g]
+        )
+        apart[p] = <float>min(centre, 1e18)
+    for p in range(n):
+        mass = <float>work.probe_mass[p]
+        t = density[p] - own[p] * rough_bell(apart[p] * own[p]) * mass * <float>1.0001
+        density[p] = max(t, <float>0) * <float>INV_ROOT_TWO_PI / max(<float>1 - mass, <float>0.01)
 
 
 cdef void trimmed_moments(const MarginWork* work, double* mean, double* deviation) noexcept nogil:
@@ -140,33 +182,39 @@ cdef void trimmed_moments(const MarginWork* work, double* mean, double* deviatio
     deviation[0] = sqrt(max(square / mass - mean[0] ** 2, 0.01))
 
 
-cdef void enter_competitors(const Distinct* values, MarginWork* work, bint heavy) noexcept nogil:
-    cdef double[MAX_GROUPS] radius, widened
-    cdef Py_ssize_t c, g, p, k, count, near, term, n = work.n_groups
-    cdef double mean = 0, deviation = 1, width, least
+cdef hot enter_competitors(const Distinct* values, MarginWork* work, bint heavy) noexcept nogil:
+    cdef double[MAX_GROUPS] radius, widened, least
+    cdef int32_t[MAX_GROUPS] counts
+    cdef double* centre
+    cdef double* sharpness
+    cdef Py_ssize_t c, g, p, k, count, near, n = work.n_groups
+    cdef double mean = 0, deviation = 1, width
     # A kernel spans several groups, or a probe would profit from the group built around it.
     cdef double fewest = 3 * max(1.0, <double>values.size / n - 1)
     cdef double ratio = max(0.2 * values.size / fewest, 2.0) ** (1.0 / (N_NEIGHBOURLY - 1))
     trimmed_moments(work, &mean, &deviation)
+    for g in range(n):
+        least[g] = work.variance[g] + (1e-9 * (fabs(work.mean[g]) + 1e-3)) ** 2
     for c in range(N_SMOOTHERS):
         k = <Py_ssize_t>(fewest * ratio ** c + 0.5) if c < N_NEIGHBOURLY else 0
         width = min(0.9, (0.45 if c == N_NEIGHBOURLY else 1.2) * values.effective ** -0.2)
-        for g in range(n):
-            term = c * n + g
-            least = work.variance[g] + (1e-9 * (fabs(work.mean[g]) + 1e-3)) ** 2
-            if k:
+        centre, sharpness = &work.centre[c * n], &work.sharpness[c * n]
+        if k:
+            for g in range(n):
                 near = (work.first[g] + work.first[g + 1]) // 2
                 # Odd rungs narrow toward the extremes, which keeps a hard edge sharp.
                 count = min(k, 3 + near, 2 + values.size - near) if c % 2 else k
-                radius[g] = neighbour_distance(values, work.mean[g], near, count)
-                widened[g] = neighbour_distance(values, work.mean[g], near, count + 1)
-                work.centre[term] = work.mean[g]
-                work.sharpness[term] = 1.0 / sqrt((0.58 * radius[g]) ** 2 + least)
-                widened[g] = 1.0 / sqrt((0.58 * widened[g]) ** 2 + least)
-            else:  # centres move in as the kernel widens, which keeps the variance
-                work.centre[term] = mean + sqrt(1.0 - width * width) * (work.mean[g] - mean)
-                work.sharpness[term] = 1.0 / sqrt((width * deviation) ** 2 + least)
-                radius[g], widened[g] = 0.0, work.sharpness[term]
+                counts[g] = <int32_t>min(count, values.size - 1)
+            neighbour_distances(values, work, counts, radius, widened)
+            for g in range(n):
+                centre[g] = work.mean[g]
+                sharpness[g] = 1.0 / sqrt((0.58 * radius[g]) ** 2 + least[g])
+                widened[g] = 1.0 / sqrt((0.58 * widened[g]) ** 2 + least[g])
+        else:
+            for g in range(n):  # centres move in as the kernel widens, which keeps the variance
+                centre[g] = mean + sqrt(1.0 - width * width) * (work.mean[g] - mean)
+                sharpness[g] = widened[g] = 1.0 / sqrt((width * deviation) ** 2 + least[g])
+                radius[g] = 0.0
         judge_smoother(work, c, radius, widened)
     work.centre[BELL * n], work.sharpness[BELL * n] = mean, 1.0 / deviation
     for p in range(work.contest.n_probes):
@@ -240,9 +288,7 @@ def fit_margins(
     require(not weighted or (weights.shape[0] == d and weights.shape[1] == n), "bad weights")
     require(not fixed or bandwidths.shape[0] == d, "bandwidths must have one entry a column")
     n_threads = min(n_threads, d)
-    tables, sizes = np.empty((d, MAX_KNOTS, 4)), np.zeros(d + 1, np.int64)
-    all_ends = np.zeros((d, N_ENDS))
-    all_ends[:, 5], all_ends[:, 6] = -np.inf, np.inf
+    tables, sizes, all_ends = np.empty((d, MAX_KNOTS, 4)), np.zeros(d + 1, np.int64), open_ends(d)
     cdef double[:, :, ::1] knots = tables
     cdef int64_t[::1] size = sizes
     cdef double[:, ::1] ends = all_ends
@@ -255,8 +301,18 @@ def fit_margins(
             bandwidths[j] if fixed else 0.0, heavy_tails, &spare[threadid(), 0],
             work + threadid(), <Knot*>&knots[j, 0, 0], <Ends*>&ends[j, 0],
         )
-    packed = np.concatenate([tables[j, :size[j + 1]] for j in range(d)])
-    return packed, np.cumsum(sizes), all_ends
+    return packed_margins(tables, sizes, all_ends)
+
+
+cdef object open_ends(Py_ssize_t d):
+    ends = np.zeros((d, N_ENDS))
+    ends[:, 5], ends[:, 6] = -np.inf, np.inf
+    return ends
+
+
+cdef tuple packed_margins(object tables, object sizes, object ends):
+    knots = np.concatenate([table[:size] for table, size in zip(tables, sizes[1:].tolist())])
+    return knots, np.cumsum(sizes), ends
 
 
 cdef Py_ssize_t fit_margin(

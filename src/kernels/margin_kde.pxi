@@ -59,21 +59,26 @@ cdef hot evaluate_mixture(
     """
     cdef double[MAX_KNOTS] tails, passed
     cdef Py_ssize_t[2] band
-    cdef Py_ssize_t j, i, n = n_runs * RUN, place = 0
+    cdef Py_ssize_t j, i, start, stop, n = n_runs * RUN, place = 0
     cdef double centre, sharpness, mass, guard, running = 0
-    cdef float t, bell, tail
+    cdef float[MAX_KNOTS] t, bell
+    cdef float size
     band[0] = band[1] = 0
     for i in range(n):
         tails[i] = passed[i] = pdf[i] = above[i] = 0
     for j in range(mixture.size):
         centre, sharpness, mass = mixture.centre[j], mixture.sharpness[j], mixture.mass[j]
         move_band(x, n_runs, centre - REACH / sharpness, centre + REACH / sharpness, band)
-        for i in range(band[0] * RUN, band[1] * RUN):
-            t = <float>clamp((x[i] - centre) * sharpness, -12.0, 12.0)
-            bell = fast_expf(<float>-0.5 * t * t)
-            tail = scaled_tailf(fabsf(t)) * bell
-            tails[i] += (mass if x[i] <= centre else -mass) * tail
-            pdf[i] += mass * sharpness * bell
+        start, stop = band[0] * RUN, band[1] * RUN
+        for i in range(start, stop):  # short loops overlap their iterations better
+            t[i] = <float>((x[i] - centre) * sharpness)
+            size = min(fabsf(t[i]), <float>11)
+            bell[i] = bounded_expf(<float>-0.5 * size * size)
+        for i in range(start, stop):
+            t[i] = scaled_tailf(min(fabsf(t[i]), <float>11)) * bell[i]
+        for i in range(start, stop):
+            tails[i] += (mass if x[i] <= centre else -mass) * t[i]
+            pdf[i] += mass * sharpness * bell[i]
         while place > 0 and x[place - 1] > centre:
             place -= 1
         while place < n and x[place] <= centre:

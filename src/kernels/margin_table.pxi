@@ -26,9 +26,10 @@ ctypedef struct Ends:  # the fields of a row of MarginBank.ends
 cdef enum:
     N_ENDS = 7
     MAX_KNOTS = 512
+    BUCKETS = 512
 
 
-cdef void finish_table(
+cdef hot finish_table(
     const double* x, const double* below, const double* above, const double* pdf, Py_ssize_t m,
     double scale, Knot* knots, Ends* ends,
 ) noexcept nogil:
@@ -41,8 +42,11 @@ cdef void finish_table(
         z = -z if below[k] < above[k] else z
         if k and (pdf[k] > 0 or z < knots[k - 1].z):
             z = max(z, knots[k - 1].z + 1e-13)
-        slope = pdf[k] / normal_pdf(z)
-        knots[k] = Knot(x[k], z, 1.0, 1.0)
+        knots[k].x, knots[k].z = x[k], z
+    for k in range(m):
+        knots[k].left, knots[k].right = pdf[k] / normal_pdf(knots[k].z), 1.0
+    for k in range(m):
+        tail, z, slope, knots[k].left = min(below[k], above[k]), knots[k].z, knots[k].left, 1.0
         if k and x[k] > x[k - 1] and z > knots[k - 1].z:
             chord = (z - knots[k - 1].z) / ((x[k] - x[k - 1]) / scale)
             knots[k - 1].left = clamp(previous / chord, 1e-6, 1e6)
@@ -68,25 +72,70 @@ def margin_table(const double[:, ::1] curve, double scale, double[::1] ends):
     return result
 
 
+ctypedef struct Index:  # narrows the search among the knots' x or z to a few
+    double centre
+    double per_spread
+    int32_t first[BUCKETS + 2]  # the last segment that starts before the bucket
+
 ctypedef struct MarginView:
     const Knot* knots
     const Ends* ends
     Py_ssize_t size
+    Index by_x
+    Index by_z
+
+
+cdef inline int32_t bucket_of(double centre, double per_spread, double value) noexcept nogil:
+    """Never falls as the value rises, however each step is rounded."""
+    cdef double share = BUCKETS // 2 / (1.0 + fabs((value - centre) * per_spread))
+    return <int32_t>clamp(share if value < centre else BUCKETS - share, 0.0, BUCKETS)
+
+
+cdef void build_index(const double* field, Py_ssize_t size, Index* index) noexcept nogil:
+    cdef Py_ssize_t k, bucket, reached = 0
+    index.centre = field[4 * (size // 2)]
+    index.per_spread = 2.0 / max(1e-200, field[4 * (3 * size // 4)] - field[4 * (size // 4)])
+    for k in range(1, size):
+        bucket = bucket_of(index.centre, index.per_spread, field[4 * k])
+        while reached <= (BUCKETS + 1 if k == size - 1 else bucket):
+            index.first[reached] = <int32_t>(k - 1)
+            reached += 1
+
+
+cdef void view_margin(
+    const Knot* knots, Py_ssize_t size, const Ends* ends, MarginView* view
+) noexcept nogil:
+    view.knots, view.size, view.ends = knots, size, ends
+    build_index(&knots.x, size, &view.by_x)
+    build_index(&knots.z, size, &view.by_z)
 
 
 cdef inline void find_segments(
-    const double* field, Py_ssize_t size, const double* values, Py_ssize_t n, int32_t* segment
+    const double* field, const Index* index, const double* values, Py_ssize_t n, int32_t* segment
 ) noexcept nogil:
-    """Four times the last segment that starts below each value, bisecting all values in step."""
-    cdef Py_ssize_t i
-    cdef int32_t jump, remaining = <int32_t>size - 1
+    """The last segment that starts below each value. Those in doubt are bisected in step."""
+    cdef int32_t[BLOCK] last, unsure
+    cdef Py_ssize_t i, k, count = 0
+    cdef int32_t low, high, middle, below
+    cdef double centre = index.centre, per_spread = index.per_spread
     for i in range(n):
-        segment[i] = 0
-    while remaining > 1:
-        jump = 4 * (remaining // 2)
-        for i in range(n):
-            segment[i] += jump & -<int32_t>(field[segment[i] + jump] < values[i])
-        remaining -= remaining // 2
+        segment[i] = bucket_of(centre, per_spread, values[i])
+    for i in range(n):
+        low, high = index.first[segment[i]], index.first[segment[i] + 1]
+        segment[i] = low + ((low < high) & (field[4 * <Py_ssize_t>low + 4] < values[i]))
+        last[i], unsure[count] = high, <int32_t>i
+        count += low + 1 < high
+    while count:
+        n, count = count, 0
+        for k in range(n):
+            i = unsure[k]
+            low, high = segment[i], last[i]
+            middle = (low + high + 1) >> 1
+            below = -<int32_t>(field[4 * <Py_ssize_t>middle] < values[i])
+            low += (middle - low) & below
+            high += (middle - 1 - high) & ~below
+            segment[i], last[i], unsure[count] = low, high, <int32_t>i
+            count += low < high
 
 
 cdef inline double tail_score(
@@ -116,17 +165,18 @@ cdef hot score_points(
     cdef const Knot* knot
     cdef const Knot* last = margin.knots + margin.size - 1
     cdef Py_ssize_t i
-    cdef int64_t any_irregular = 0
+    cdef int64_t remaining = 0
     cdef double t, s, per_width, damping, slope
-    find_segments(field, margin.size, x, n, segment)
+    find_segments(field, &margin.by_x, x, n, segment)
     for i in range(n):
-        knot = <const Knot*>(field + segment[i])
+        knot = margin.knots + segment[i]
         x0[i], z0[i], left[i], right[i] = knot.x, knot.z, knot.left, knot.right
         x1[i], z1[i] = knot[1].x, knot[1].z
     for i in range(n):
-        per_width = 1.0 / max(x1[i] - x0[i], 1e-305)
-        t = clamp((x[i] - x0[i]) * per_width, 0.0, 1.0)
-        s = 1.0 - t
+        log_density[i] = 1.0 / max(x1[i] - x0[i], 1e-305)
+        upper[i] = clamp((x[i] - x0[i]) * log_density[i], 0.0, 1.0)
+    for i in range(n):  # short loops overlap their iterations better than one long one
+        per_width, t, s = log_density[i], upper[i], 1.0 - upper[i]
         damping = 1.0 / (1.0 + (left[i] + right[i] - 2.0) * t * s)
         slope = (right[i] * t * t + 2.0 * t * s + left[i] * s * s) * damping * damping
         log_density[i] = clamp(slope * (z1[i] - z0[i]) * per_width, TINY, 1e307)
@@ -134,14 +184,16 @@ cdef hot score_points(
         upper[i] = lower[i]
     for i in range(n):
         log_density[i] = fast_log(log_density[i]) - 0.5 * lower[i] * lower[i] - LOG_ROOT_TWO_PI
-        irregular[i] = 1 - ((x0[i] < x[i]) & (x[i] < x1[i]) & (z0[i] < z1[i]))
-        any_irregular |= irregular[i]
-    if not any_irregular:
-        return
     for i in range(n):
+        irregular[i] = 1 - ((x0[i] < x[i]) & (x[i] < x1[i]) & (z0[i] < z1[i]))
+        remaining += irregular[i]
+    for i in range(n):
+        if not remaining:
+            return
         if not irregular[i]:
             continue
-        knot = <const Knot*>(field + segment[i]) + (x[i] > x0[i])
+        remaining -= 1
+        knot = margin.knots + segment[i] + (x[i] > x0[i])
         if knot.x != x[i] and knot > margin.knots and x[i] - (knot - 1).x < knot.x - x[i]:
             knot -= 1
         knot -= knot > margin.knots and (knot - 1).x == knot.x
@@ -192,9 +244,9 @@ cdef hot values_at_scores(
     cdef Py_ssize_t i
     cdef int64_t outside = 0
     cdef double y, b, t, scale, growth
-    find_segments(field + 1, margin.size, z, n, segment)
+    find_segments(field + 1, &margin.by_z, z, n, segment)
     for i in range(n):
-        knot = <const Knot*>(field + segment[i])
+        knot = margin.knots + segment[i]
         x0[i], z0[i], left[i], right[i] = knot.x, knot.z, knot.left, knot.right
         x1[i], z1[i] = knot[1].x, knot[1].z
     for i in range(n):
@@ -217,32 +269,37 @@ cdef hot values_at_scores(
             x[i] = rint(x[i]) + 0.0
 
 
-cdef void score_column(
-    const MarginView* margin, const char* cells, Py_ssize_t stride, Py_ssize_t n,
+cdef hot score_column(
+    const MarginView* margin, const char* cells, Py_ssize_t stride, Py_ssize_t count,
     double* lower, double* upper, double* log_density,
 ) noexcept nogil:
-    """`upper` may be NULL. Adds to `log_density`, which may be NULL too."""
+    """`upper` may be NULL. Adds to `log_density`."""
     cdef double[BLOCK] x, spare, terms
-    cdef Py_ssize_t i
-    for i in range(n):
-        memcpy(&x[i], cells + i * stride, 8)
-    if margin.ends.step > 0:
-        score_cells(margin, x, n, lower, upper if upper else &spare[0], terms)
-    else:
-        score_points(margin, x, n, lower, upper if upper else &spare[0], terms)
-    if log_density:
+    cdef Py_ssize_t block, start, i, n
+    for block in range(count_blocks(count, BLOCK)):
+        start = block * BLOCK
+        n = min(<Py_ssize_t>BLOCK, count - start)
         for i in range(n):
-            log_density[i] += terms[i]
+            memcpy(&x[i], cells + (start + i) * stride, 8)
+        if margin.ends.step > 0:
+            score_cells(margin, x, n, lower + start, upper + start if upper else &spare[0], terms)
+        else:
+            score_points(margin, x, n, lower + start, upper + start if upper else &spare[0], terms)
+        for i in range(n):
+            log_density[start + i] += terms[i]
 
 
 cdef void invert_column(
-    const MarginView* margin, const double* z, Py_ssize_t n, double* out, Py_ssize_t stride
+    const MarginView* margin, const double* z, Py_ssize_t count, double* out, Py_ssize_t stride
 ) noexcept nogil:
     cdef double[BLOCK] x
-    cdef Py_ssize_t i
-    values_at_scores(margin, z, n, x)
-    for i in range(n):
-        out[i * stride] = x[i]
+    cdef Py_ssize_t block, start, i, n
+    for block in range(count_blocks(count, BLOCK)):
+        start = block * BLOCK
+        n = min(<Py_ssize_t>BLOCK, count - start)
+        values_at_scores(margin, z + start, n, x)
+        for i in range(n):
+            out[(start + i) * stride] = x[i]
 
 
 cdef class Margins:
@@ -264,9 +321,12 @@ cdef class Margins:
         cdef Py_ssize_t j
         for j in range(self.d):
             require(starts[j] + 2 <= starts[j + 1] <= self.knots.shape[0], "malformed margins")
-            self.views[j].knots = <const Knot*>&self.knots[starts[j], 0]
-            self.views[j].ends = <const Ends*>&self.ends[j, 0]
-            self.views[j].size = starts[j + 1] - starts[j]
+            view_margin(<const Knot*>&self.knots[starts[j], 0], starts[j + 1] - starts[j],
+                        <const Ends*>&self.ends[j, 0], &self.views[j])
+
+    cdef Py_ssize_t rows_per_task(self, Py_ssize_t n, int n_threads) noexcept:
+        """Several blocks, since a wide table's knots are out of the cache at each first one."""
+        return max(1, count_blocks(n, n_threads * max(1, count_blocks(n, 4 * BLOCK * n_threads))))
 
     def scores(self, const double[:, :] X, bint intervals, int n_threads):
         """(lower, upper, log-density summed over point cells); scores are d x n.
@@ -281,7 +341,7 @@ cdef class Margins:
         cdef double[:, ::1] low = lower, high = upper
         cdef double[::1] terms = log_density
         n_threads = threads_for(6.0 * n * self.d, n_threads)
-        cdef Py_ssize_t size = block_for(n, 6.0 * self.d, n_threads)
+        cdef Py_ssize_t size = self.rows_per_task(n, n_threads)
         cdef Batch batch = batches_of(count_blocks(n, size), 6.0 * size * self.d, n_threads)
         while next_batch(&batch):
             for block in prange(batch.start, batch.stop, nogil=True, num_threads=n_threads):
@@ -299,7 +359,7 @@ cdef class Margins:
         result = np.empty((n, self.d))
         cdef double[:, ::1] X = result
         n_threads = threads_for(6.0 * n * self.d, n_threads)
-        cdef Py_ssize_t size = block_for(n, 6.0 * self.d, n_threads)
+        cdef Py_ssize_t size = self.rows_per_task(n, n_threads)
         for block in prange(count_blocks(n, size), nogil=True, num_threads=n_threads):
             start = block * size
             for j in range(self.d):

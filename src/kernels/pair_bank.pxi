@@ -152,14 +152,21 @@ cdef hot leave_own_kernel_out(
     Otherwise residuals look tamer than new rows' will, and the next tree overfits. The kernel's
     height over `given` is influence * exp(-(drift given)^2 / 2) for unit weight.
     """
+    cdef float[BLOCK] size, tail, ratio
     cdef Py_ssize_t i
-    cdef double ratio, tail, w, g
+    cdef float g, slope = <float>drift, growth = <float>(0.5 * (1.0 - drift * drift))
     for i in range(n):
-        w, g = min(fabs(score[i]), 5.0), clamp(given[i], -4.0, 4.0)
-        ratio = influence * weight[i] * fast_exp(0.5 * g * g * (1.0 - drift * drift))
-        tail = normal_cdf(-w)
-        tail = max(tail + ratio * (tail - normal_cdf(-drift * w)), 0.25 * tail)
-        score[i] = copysign(fabs(score[i]) - w - rough_quantile(tail), score[i])
+        size[i], g = <float>min(fabs(score[i]), 5.0), <float>clamp(given[i], -4.0, 4.0)
+        ratio[i] = <float>max(influence * weight[i], 1e-20) * fast_expf(growth * g * g)
+    for i in range(n):
+        tail[i] = normal_tailf(size[i])
+    for i in range(n):
+        g = tail[i] + ratio[i] * (tail[i] - normal_tailf(slope * size[i]))
+        tail[i] = max(g, <float>0.25 * tail[i])
+    for i in range(n):
+        ratio[i] = rough_depth(tail[i])
+    for i in range(n):
+        score[i] = copysign(fabs(score[i]) + (rough_size(tail[i], ratio[i]) - size[i]), score[i])
 
 
 cdef hot transform_block(

@@ -49,14 +49,13 @@ cdef hot tabulate(const float* mass, bint mirrored, floats_out table) noexcept n
     `mirrored` masses are integrals over their cells already, and must not be blurred further.
     """
     cdef Grid cell, above, score
-    cdef float[GRID] below, whole
+    cdef float[GRID] below, whole, tail, depth
     cdef Py_ssize_t k, i
-    cdef double z
-    cdef float before, after, most
+    cdef float z, before, after, most
     memcpy(cell, mass, sizeof(cell))
     for k in range(2, 0 if mirrored else LAST_CELL - 1):  # from a cell's centre to its integral
         for i in range(GRID):
-            cell[k][i] = (22 * mass[k * GRID + i] + mass[(k - 1) * GRID + i]
+            cell[k][i] = (<float>22 * mass[k * GRID + i] + mass[(k - 1) * GRID + i]
                           + mass[(k + 1) * GRID + i]) * <float>(1.0 / 24)
     for i in range(GRID):
         below[i], above[LAST_CELL][i] = <float>1e-33, <float>1e-33
@@ -64,12 +63,15 @@ cdef hot tabulate(const float* mass, bint mirrored, floats_out table) noexcept n
         for i in range(GRID):
             above[k - 1][i] = above[k][i] + cell[k][i]
     for i in range(GRID):
-        whole[i] = 1 / (above[0][i] + cell[0][i])
+        whole[i] = <float>1 / (above[0][i] + cell[0][i])
     for k in range(LAST_CELL):
         for i in range(GRID):
             below[i] += cell[k][i]
-            z = rough_quantile(min(below[i], above[k][i]) * whole[i])
-            score[k][i] = <float>(z if below[i] < above[k][i] else -z)
+            tail[i] = min(below[i], above[k][i]) * whole[i]
+            depth[i] = rough_depth(tail[i])
+        for i in range(GRID):
+            z = rough_size(tail[i], depth[i])
+            score[k][i] = -z if below[i] < above[k][i] else z
     memcpy(cell, score, sizeof(cell))
     for k in range(1, LAST_CELL - 1 if mirrored else 0):  # undo the spline's own smoothing
         for i in range(GRID):
@@ -92,8 +94,7 @@ cdef hot mirror(
 
     Each cell takes two points, since it can be wider than the table's finest detail.
     """
-    cdef double[BLOCK] given, own, w, slope
-    cdef float[BLOCK] density
+    cdef float[BLOCK] given, residual, w, density
     cdef double[4] r, width
     cdef Py_ssize_t k, point, i
     for k in range(1, LAST_CELL, 2):
@@ -101,11 +102,13 @@ cdef hot mirror(
             r[point] = residual_at(frame, k - 0.5 * LAST_CELL + 0.5 * point - 0.25)
             width[point] = 0.5 * spacing_at(frame, r[point]) * frame.sigma * INV_ROOT_TWO_PI ** 2
             for i in range(GRID):
-                own[point * GRID + i] = cells.z[i]
-                given[point * GRID + i] = frame.rho * cells.z[i] + frame.sigma * r[point]
-        table_conditional(frame, table, given, own, BLOCK, w, slope)
+                given[point * GRID + i] = <float>(frame.rho * cells.z[i] + frame.sigma * r[point])
+                residual[point * GRID + i] = <float>(
+                    frame.sigma * cells.z[i] - frame.rho * r[point]
+                )
+        read_spline[float](frame[0], table, given, residual, BLOCK, w, density)
         for i in range(BLOCK):
-            density[i] = <float>slope[i] * fast_expf(<float>(-0.5 * (w[i] ** 2 + given[i] ** 2)))
+            density[i] *= fast_expf(<float>-0.5 * (w[i] * w[i] + given[i] * given[i]))
         for point in range(2):
             for i in range(GRID):
                 work.mirrored[k + point][i] = (
@@ -119,18 +122,31 @@ cdef hot mirror(
 cdef inline void scale_by_other(
     const BuildWork* work, const float* mass, const float* factor, floats_out scaled
 ) noexcept nogil:
-    cdef const int32_t* row = &work.other_row[0][0]
-    cdef const float* weight = &work.other_weight[0][0]
-    cdef Py_ssize_t i
-    for i in range(TABLE):
-        scaled[i] = mass[i] * (factor[row[i]] + weight[i] * (factor[row[i] + 1] - factor[row[i]]))
+    cdef float[2 * GRID] ends
+    cdef Py_ssize_t k, i
+    for k in range(GRID):
+        for i in range(GRID):
+            memcpy(&ends[2 * i], factor + work.other_row[k][i], 8)
+        for i in range(GRID):
+            scaled[k * GRID + i] = mass[k * GRID + i] * (
+                ends[2 * i] + work.other_weight[k][i] * (ends[2 * i + 1] - ends[2 * i])
+            )
 
 
-cdef hot rebalance(const Cells* cells, BuildWork* work, int n_steps) noexcept nogil:
+cdef hot rebalance(
+    const Frame* frame, const Cells* cells, BuildWork* work, int n_steps
+) noexcept nogil:
     """Sinkhorn steps between the two frames; b(z2) goes into `mass`, whose rows then carry a."""
     cdef Grid scaled
     cdef float[GRID] a, b, start, sums
-    cdef Py_ssize_t i
+    cdef Py_ssize_t k, i
+    cdef float position
+    for k in range(GRID):
+        for i in range(GRID):
+            position = <float>(frame.rho * cells.z[i] + frame.sigma * cells.r[k])
+            position = row_position(position, GRID)
+            work.other_row[k][i] = <int32_t>cell_of(position)
+            work.other_weight[k][i] = position - cell_of(position)
     sum_cells(&work.mass[0][0], start)
     for i in range(GRID):
         a[i] = 1
@@ -151,14 +167,9 @@ cdef hot build_tables(
 ) noexcept nogil:
     """Rescale `work.mass` until the finished spline has a uniform second margin."""
     cdef float[GRID] sums
-    cdef Py_ssize_t k, i
-    cdef double position, error
+    cdef Py_ssize_t i
+    cdef double error
     cdef int attempt
-    for k in range(GRID):
-        for i in range(GRID):
-            position = row_position(frame.rho * cells.z[i] + frame.sigma * cells.r[k], GRID)
-            work.other_row[k][i] = <int32_t>cell_of(position)
-            work.other_weight[k][i] = <float>(position - cell_of(position))
     for attempt in range(MAX_REBUILDS):
         tabulate(&work.mass[0][0], False, tables)
         mirror(frame, cells, tables, work)
@@ -168,5 +179,5 @@ cdef hot build_tables(
             error = max(error, fabs(sums[i] / cells.bell[i] - 1) * min(1.0, 25 * cells.bell[i]))
         if error < 0.004 or attempt == MAX_REBUILDS - 1:
             break
-        rebalance(cells, work, 4)
+        rebalance(frame, cells, work, 4)
     tabulate(&work.mirrored[0][0], True, tables + TABLE)

@@ -14,8 +14,8 @@ cdef hot lead_of_stack(PairWork* work, double* lead) noexcept nogil:
     """The stack's leave-one-out log-likelihood less the Gaussian's, before rescaling."""
     cdef Py_ssize_t p
     for p in range(work.probes.n):
-        work.probes.term[p] = fast_log(work.contest.mixed[p]
-                                       / <double>work.contest.density[N_BANDWIDTHS][p])
+        work.probes.term[p] = (fast_logf(work.contest.mixed[p])
+                               - fast_logf(work.contest.density[N_BANDWIDTHS][p]))
     lead[0] = dot(work.probes.term, work.probes.weight, work.probes.n)
 
 
@@ -24,17 +24,21 @@ cdef hot lead_of_table(const Pair* pair, double rho, PairWork* work, double* lea
     cdef Probes* probes = &work.probes
     cdef Pair plain
     cdef double[BLOCK] own
+    cdef float[BLOCK] mixed
+    cdef float[N_BANDWIDTHS] share
     cdef Py_ssize_t block, start, n, c, p
+    for c in range(N_BANDWIDTHS):
+        share[c] = <float>work.contest.share[c]
     plain.kind, plain.frame = GAUSSIAN, make_frame(rho, 0.0, 0.0)
     for block in range(count_blocks(probes.n, BLOCK)):
         start = block * BLOCK
         n = min(<Py_ssize_t>BLOCK, probes.n - start)
-        memset(own, 0, sizeof(own))
-        for c in range(N_BANDWIDTHS):
-            for p in range(n):
-                own[p] += work.contest.share[c] * probes.own_density[c][start + p]
         for p in range(n):
-            own[p] = fast_log(1.0 + own[p] / work.contest.mixed[start + p])
+            mixed[p] = 0
+            for c in range(N_BANDWIDTHS):
+                mixed[p] += share[c] * probes.own_density[start + p][c]
+        for p in range(n):
+            own[p] = fast_logf(<float>1 + mixed[p] / work.contest.mixed[start + p])
         pair_conditional(&plain, 0, probes.first + start, probes.second + start, n, NULL, own)
         for p in range(n):
             probes.term[start + p] = -own[p]
@@ -51,12 +55,14 @@ ctypedef struct Fitted:  # where one edge's results go
     float* tables
 
 
-cdef void fit_pair(const Sample* sample, int mode, PairWork* work, Fitted out) noexcept nogil:
+cdef void fit_pair(
+    const Sample* sample, int mode, double screen, PairWork* work, Fitted out
+) noexcept nogil:
     cdef Moments moments, judged
     cdef double[MAX_COMPETITORS] prior
     cdef Pair pair
     cdef Py_ssize_t c
-    cdef double lead = 0, h
+    cdef double lead = 0, departure = 0, h
     if sample.n < 4:
         return
     measure(sample, 0, &moments)
@@ -71,16 +77,27 @@ cdef void fit_pair(const Sample* sample, int mode, PairWork* work, Fitted out) n
         out.parameters[0] = rho * (1 - (1 - rho * rho) / evidence)  # James-Stein shrinkage
     if mode == GAUSSIAN_ONLY or moments.effective < 3.5:
         return
+    # A strong Gaussian edge would all but rule out a row off its ridge; the stack guards that.
+    cdef bint guarded = fabs(rho) > 0.6
+    if screen > -INFINITY and not guarded:
+        smooth_test(sample, rho, moments.effective, &departure)
+        if departure < screen:
+            return
     pair.kind, pair.frame, pair.table = TABULATED, choose_frame(&moments, rho), out.tables
     lay_out_cells(&pair.frame, &work.cells)
     bin_rows(&pair.frame, sample, &work.bins[0][0])
     place_probes(&pair.frame, sample, work)
+    find_row_spans(&work.bins[0][0], work.bin_spans)
+    memset(work.own_along, 0, sizeof(SelfTerms))
     for c in range(N_BANDWIDTHS):
-        if mode == GAIN_ONLY and c % 2:  # half the ladder ranks edges as well
+        if mode == FULL_FIT or c % 2 == 0:  # half the ladder ranks edges as well
+            smooth(&pair.frame, work, c)
+    find_own_densities(work)
+    for c in range(N_BANDWIDTHS):
+        if mode == FULL_FIT or c % 2 == 0:
+            judge_bandwidth(work, c)
+        else:
             memset(work.contest.density[c], 0, 4 * work.probes.n)
-            continue
-        smooth(&pair.frame, work, c)
-        judge_bandwidth(work, c)
     judge_gaussians(&pair.frame, rho, work)
     work.contest.n_competitors = N_BANDWIDTHS + N_GAUSSIANS
     for c in range(N_BANDWIDTHS + N_GAUSSIANS):
@@ -88,8 +105,6 @@ cdef void fit_pair(const Sample* sample, int mode, PairWork* work, Fitted out) n
     # Independence always keeps a share: it guards the corners, where no row has been seen.
     prior[N_BANDWIDTHS + N_GAUSSIANS - 1] = 0.3 / moments.effective + 2e-4
     stack(&work.contest, prior, 4 if mode == FULL_FIT else 1)
-    # A strong Gaussian edge would all but rule out a row off its ridge; the stack guards that.
-    cdef bint guarded = fabs(rho) > 0.6
     cdef double needed = out.gain[0] - plain
     cdef double one_nat = dot(work.probes.weight, work.probes.weight, work.probes.n)
     lead_of_stack(work, &lead)
@@ -117,23 +132,24 @@ cdef void fit_pair(const Sample* sample, int mode, PairWork* work, Fitted out) n
 
 cdef void fit_edge(
     const double* a, const double* b, const double* weights, Py_ssize_t n, Py_ssize_t n_source,
-    double source_weight, int mode, double* spare, PairWork* work,
+    double source_weight, int mode, double screen, double* spare, PairWork* work,
     int8_t* kind, double* parameters, double* gain, double* influence, float* tables,
 ) noexcept nogil:
     cdef Sample sample = Sample(spare + n, spare + 2 * n, spare, 0, 0, 0.0)
     collect_rows(a, b, weights, n, n_source, source_weight, &sample)
-    fit_pair(&sample, mode, work, Fitted(kind, parameters, gain, influence, tables))
+    fit_pair(&sample, mode, screen, work, Fitted(kind, parameters, gain, influence, tables))
 
 
 def fit_pairs(
     const double[:, ::1] scores not None, const int32_t[::1] first not None,
     const int32_t[::1] second not None, const double[::1] weights, Py_ssize_t n_source,
-    const double[::1] source_weight not None, int mode, int n_threads,
+    const double[::1] source_weight not None, int mode, double screen, int n_threads,
 ):
     """(kinds, parameters, tables, gains, influence) for edges between rows of `scores`.
 
     The first `n_source` observations count `source_weight[e]` times their weight, and only the
     rest judge the fit. `mode` is 0 for Gaussian copulas alone, 1 for rough gains alone, else 2.
+    A weak pair whose `smooth_test` is below `screen` is not smoothed.
     """
     cdef Py_ssize_t e, n = scores.shape[1], m = first.shape[0]
     cdef bint weighted = weights is not None
@@ -157,8 +173,8 @@ def fit_pairs(
                         schedule="dynamic"):
             fit_edge(
                 &scores[first[e], 0], &scores[second[e], 0], &weights[0] if weighted else NULL, n,
-                n_source, source_weight[e], mode, &spare[threadid(), 0], work + threadid(),
-                &kinds[e], &parameters[e, 0], &gains[e], &influence[e, 0],
+                n_source, source_weight[e], mode, screen, &spare[threadid(), 0],
+                work + threadid(), &kinds[e], &parameters[e, 0], &gains[e], &influence[e, 0],
                 &tables[e, 0, 0, 0] if mode == FULL_FIT else <float*>NULL,
             )
     cdef Py_ssize_t n_tables = 0

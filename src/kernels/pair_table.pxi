@@ -35,13 +35,14 @@ cdef inline double spacing_at(const Frame* frame, double r) noexcept nogil:
     return sqrt(frame.spacing * frame.spacing + 4.0 * frame.widening * fabs(r))
 
 
-cdef inline double row_position(double given, int32_t grid) noexcept nogil:
-    return clamp(given * (grid / (GRID * ROW_STEP)) + 0.5 * (grid - 1), 0.0, grid - 1.00001)
+cdef inline floating row_position(floating given, int32_t grid) noexcept nogil:
+    given = given * <floating>(grid / (GRID * ROW_STEP)) + <floating>(0.5 * (grid - 1))
+    return min(<floating>(grid - 1.00001), max(<floating>0, given))
 
 
 cdef inline void blend_rows(
-    const float* table, Py_ssize_t grid, const int32_t* corner, const double* across, Py_ssize_t n,
-    doubles_out out,
+    const float* table, Py_ssize_t grid, const int32_t* corner, const floating* across,
+    Py_ssize_t n, floating* out,
 ) noexcept nogil:
     """Four neighbouring coefficients a point. Contiguous loads beat gathers."""
     cdef Py_ssize_t i, c
@@ -49,38 +50,55 @@ cdef inline void blend_rows(
     for i in range(n):
         near = table + corner[i]
         for c in range(4):
-            out[4 * i + c] = near[c] + across[i] * (<double>near[grid + c] - near[c])
+            out[4 * i + c] = near[c] + across[i] * (<floating>near[grid + c] - near[c])
 
 
-cdef hot table_conditional(
-    const Frame* shared, const float* table, const double* given, const double* own, Py_ssize_t n,
-    doubles_out score, doubles_out slope,
+cdef inline void read_spline(
+    Frame frame, const float* table, const floating* given, const floating* r, Py_ssize_t n,
+    floating* score, floating* slope,
 ) noexcept nogil:
-    """w and dw / d own, for n <= BLOCK points."""
+    """w and dw / d own, for n <= BLOCK points. Single precision serves the fit alone."""
     cdef int32_t[BLOCK] corner
-    cdef double[BLOCK] across, along, beyond, per_spacing
-    cdef double[4 * BLOCK] c
-    cdef Frame frame = shared[0]
-    cdef double half_span = 0.5 * frame.grid - 2
-    cdef double reach = residual_at(&frame, half_span), per_sigma = 1.0 / frame.sigma
-    cdef double r, held, root, both, row, position, start, here
+    cdef floating[BLOCK] across, along, beyond, stretch
+    cdef floating[4 * BLOCK] c
+    cdef floating half_span = frame.grid // 2 - 2, reach = residual_at(&frame, half_span)
+    cdef floating sigma = frame.sigma, per_sigma = 1 / sigma, last = 2 * half_span - 1
+    cdef floating spacing = frame.spacing, widening = 4 * frame.widening
+    cdef floating held, root, both, row, position, cell, start, here
     cdef Py_ssize_t i
     for i in range(n):
-        r = (own[i] - frame.rho * given[i]) * per_sigma
-        held = clamp(r, -reach, reach)
-        root = spacing_at(&frame, held)
-        both = 1.0 / (root * (root + frame.spacing))
-        position = clamp(2.0 * held * root * both + half_span, 0.0, 2 * half_span - 1e-11)
-        row = row_position(given[i], frame.grid)
-        corner[i] = <int32_t>(frame.grid * cell_of(row) + cell_of(position))
-        across[i], along[i] = row - cell_of(row), position - cell_of(position)
-        beyond[i], per_spacing[i] = (r - held) * frame.sigma, (root + frame.spacing) * both
-    blend_rows(table, frame.grid, corner, across, n, c)
+        held = min(reach, max(-reach, r[i]))
+        if floating is float:
+            root = sqrtf(spacing * spacing + widening * fabsf(held))
+        else:
+            root = sqrt(spacing * spacing + widening * fabs(held))
+        both = <floating>1 / (root * (root + spacing))
+        along[i] = (held + held) * root * both + half_span
+        beyond[i], stretch[i] = (r[i] - held) * sigma, (root + spacing) * both * per_sigma
+    for i in range(n):  # short loops overlap their iterations better than one long one
+        position, row = max(<floating>0, along[i]), row_position(given[i], frame.grid)
+        cell = min(last, cell_of(position))
+        corner[i] = <int32_t>(frame.grid * cell_of(row) + cell)
+        across[i], along[i] = row - cell_of(row), position - cell
+    blend_rows(table, frame.grid, corner, &across[0], n, &c[0])
     for i in range(n):
         start = c[4 * i + 1] - c[4 * i]
         here = start + along[i] * (c[4 * i + 2] - c[4 * i + 1] - start)
-        score[i] = 0.5 * (c[4 * i] + c[4 * i + 1] + along[i] * (start + here)) + beyond[i]
-        slope[i] = here * per_spacing[i] * per_sigma if beyond[i] == 0 else 1.0
+        start = c[4 * i] + c[4 * i + 1] + along[i] * (start + here)
+        score[i] = <floating>0.5 * start + beyond[i]
+        slope[i] = here * stretch[i] if beyond[i] == <floating>0 else <floating>1
+
+
+cdef hot table_conditional(
+    const Frame* frame, const float* table, const double* given, const double* own, Py_ssize_t n,
+    doubles_out score, doubles_out slope,
+) noexcept nogil:
+    cdef double[BLOCK] r
+    cdef double rho = frame.rho, per_sigma = 1.0 / frame.sigma
+    cdef Py_ssize_t i
+    for i in range(n):
+        r[i] = (own[i] - rho * given[i]) * per_sigma
+    read_spline[double](frame[0], table, given, r, n, score, slope)
 
 
 cdef hot table_inverse(
@@ -88,13 +106,13 @@ cdef hot table_inverse(
     Py_ssize_t n, doubles_out own,
 ) noexcept nogil:
     cdef int32_t[BLOCK] corner, row_start
-    cdef double[BLOCK] across
+    cdef double[BLOCK] across, start, rises, squared_slope
     cdef float[BLOCK] rough_across, rough_score
     cdef double[4 * BLOCK] c
     cdef Frame frame = shared[0]
-    cdef double row, c0, c1, c2, rise, start, bend, along, t, excess
+    cdef double row, c0, c1, c2, rise, t
     cdef float near
-    cdef int32_t jump = frame.grid // 2, probe
+    cdef int32_t jump = frame.grid // 2, last = frame.grid - 6, probe
     cdef Py_ssize_t i
     cdef bint later
     for i in range(n):
@@ -110,16 +128,17 @@ cdef hot table_inverse(
             corner[i] += jump * (near <= rough_score[i])
         jump //= 2
     for i in range(n):
-        corner[i] = row_start[i] + min(max(corner[i] - row_start[i] - 1, 0), frame.grid - 6)
-    blend_rows(table, frame.grid, corner, across, n, c)
+        probe = corner[i] - row_start[i] - 1
+        corner[i] = row_start[i] + min(max(probe, <int32_t>0), last)
+    blend_rows[double](table, frame.grid, corner, across, n, c)
     for i in range(n):
         c0, c1, c2, rise = c[4 * i], c[4 * i + 1], c[4 * i + 2], c[4 * i + 3]
         later = 2.0 * score[i] > c1 + c2
         c0, c1, c2 = c1 if later else c0, c2 if later else c1, rise if later else c2
-        start, bend = c1 - c0, c2 - 2.0 * c1 + c0
-        rise = clamp(score[i] - 0.5 * (c0 + c1), 0.0, 0.5 * (c2 - c0))
-        excess = score[i] - 0.5 * (c0 + c1) - rise
-        bend = sqrt(max(start * start + 2.0 * bend * rise, 1e-30))  # now the slope at the root
-        along = 2.0 * rise / (start + bend)
-        t = corner[i] - row_start[i] + later + along - (0.5 * frame.grid - 2)
-        own[i] = frame.rho * given[i] + frame.sigma * residual_at(&frame, t) + excess
+        start[i], rises[i] = c1 - c0, clamp(score[i] - 0.5 * (c0 + c1), 0.0, 0.5 * (c2 - c0))
+        own[i] = frame.rho * given[i] + (score[i] - 0.5 * (c0 + c1) - rises[i])
+        squared_slope[i] = max(start[i] * start[i] + 2.0 * (c2 - c1 - start[i]) * rises[i], 1e-30)
+        across[i] = corner[i] - row_start[i] + (1.0 if later else 0.0) - (0.5 * frame.grid - 2)
+    for i in range(n):
+        t = across[i] + 2.0 * rises[i] / (start[i] + sqrt(squared_slope[i]))
+        own[i] += frame.sigma * residual_at(&frame, t)

@@ -16,13 +16,42 @@ cdef extern from *:
     #define pause_openmp() ((void) 0)
     #endif
 
-    #if defined(USE_CLONES)
-    #define HOT __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), \
-                               flatten))
+    #if defined(CLONES) && defined(__clang__)
+    /* clang will not flatten a cloned function, so its callees must insist. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline, unused))
+    #define HOT __attribute__((target_clones(CLONES)))
+    #elif defined(CLONES)
+    #define HOT __attribute__((target_clones(CLONES), flatten))
     #elif defined(__GNUC__)
     #define HOT __attribute__((flatten, noinline))
     #else
     #define HOT
+    #endif
+
+    #if defined(__AVX512F__)
+    #define BUILT_FOR "AVX-512"
+    #elif defined(__AVX2__)
+    #define BUILT_FOR "AVX2"
+    #elif defined(__x86_64__) || defined(_M_X64)
+    #define BUILT_FOR "SSE2"
+    #elif defined(__aarch64__) || defined(_M_ARM64)
+    #define BUILT_FOR "NEON"
+    #else
+    #define BUILT_FOR "generic"
+    #endif
+
+    #ifdef CLONES
+    #define INSTRUCTIONS (__builtin_cpu_supports(CLONED_AVX512) ? "AVX-512" \
+                          : __builtin_cpu_supports("avx2") ? CLONED_AVX2 : BUILT_FOR)
+    #else
+    #define INSTRUCTIONS BUILT_FOR
+    #endif
+
+    #ifdef __GNUC__
+    #define prefetch(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define prefetch(address) ((void) 0)
     #endif
 
     #ifdef USE_VECTOR_POPCOUNT
@@ -34,7 +63,8 @@ cdef extern from *:
     #endif
     """
     # Return types. A `hot` function is compiled once per instruction set, with all it calls
-    # inlined. A loop written directly in a `prange` body would stay at the baseline.
+    # inlined. A loop written directly in a `prange` body would stay at the baseline. A loop whose
+    # sums must stay in registers is best in a small one of its own.
     ctypedef void hot "HOT void"
     ctypedef void popcount_hot "VECTOR_POPCOUNT void"
 
@@ -43,8 +73,10 @@ cdef extern from *:
     ctypedef float* floats_out "float* __restrict"
 
     const bint HAS_OPENMP
+    const char* INSTRUCTIONS
     int omp_get_max_threads() noexcept nogil
     void pause_openmp() noexcept nogil
+    void prefetch(const void* address) noexcept nogil
     bint has_vector_popcount() noexcept nogil
 
 cdef enum:
@@ -52,6 +84,7 @@ cdef enum:
     LANES = 32  # independent partial sums in a reduction
 
 has_openmp = HAS_OPENMP
+instruction_set = INSTRUCTIONS.decode("ascii")
 
 
 def max_threads():

@@ -247,3 +247,40 @@ def scan_stretches(
                 &sums[j, k, 0], &counts[j, k]
             )
     return result
+
+
+cdef hot best_end(
+    const double* running, Py_ssize_t fixed, Py_ssize_t first, Py_ssize_t stop, double* fits,
+    Py_ssize_t* best,
+) noexcept nogil:
+    """The other end, from `first` to before `stop`, of the best stretch with one end `fixed`."""
+    cdef int32_t i
+    cdef int64_t most = 0  # positive doubles order as their bits do
+    for i in range(<int32_t>first, <int32_t>stop):
+        fits[i] = (running[i] - running[fixed]) ** 2 / fabs(i - <double>fixed)
+        most = max(most, <int64_t>bits_of(fits[i]))
+    best[0] = first
+    while best[0] < stop - 1 and <int64_t>bits_of(fits[best[0]]) != most:
+        best[0] += 1
+
+
+def best_interval(const double[::1] running not None):
+    """From running sums that start at 0: (start, stop) of the stretch with the largest squared sum
+    over its length. It is found on a grid, and then refined."""
+    cdef Py_ssize_t m = running.shape[0] - 1, length = m, start = 0, stop = m
+    require(1 < m < 2**31, "there must be two rows or more")
+    cdef double[::1] fits = np.empty(m + 1)
+    cdef double fit, most = -1
+    with nogil:
+        while length > 1:
+            stop = m
+            while stop >= length:
+                fit = (running[stop] - running[stop - length]) ** 2 / length
+                if fit > most:
+                    most, start = fit, stop - length
+                stop -= 1 + length // 8
+            length >>= 1
+        for _round in range(3):
+            best_end(&running[0], start, start + 1, m + 1, &fits[0], &stop)
+            best_end(&running[0], stop, 0, stop, &fits[0], &start)
+    return start, stop

@@ -144,10 +144,9 @@ cdef hot pair_influence(
 ) noexcept nogil:
     cdef float[2][RANK_BINS * PRODUCTS] by_u
     cdef float[2][RANK_BINS * PRODUCTS] by_v
-    cdef float[PRODUCTS][BLOCK] by_feature
     cdef float[BLOCK][PRODUCTS] by_row
-    cdef float[BLOCK] along
-    cdef float[PRODUCTS] lanes
+    cdef float[PRODUCTS] direction, lanes
+    cdef float along
     cdef PairRows rows = complete_rows(u, v, n, n_source, scratch)
     cdef Py_ssize_t side, first, chunk, start, size, i, j, k, a, b
     cdef double per_rank
@@ -181,33 +180,36 @@ cdef hot pair_influence(
                         sums[k] += by_row[i][k]
                     sums[PRODUCTS] += 1
                 continue
-            memset(by_row + size, 0, (BLOCK - size) * PRODUCTS * sizeof(float))
-            for i in range(BLOCK):
-                for k in range(PRODUCTS):
-                    by_feature[k][i] = by_row[i][k]
-                along[i] = 0
+            add_squares(&by_row[0][0], size, squares)
             for j in range(PRODUCTS):
-                for i in range(BLOCK):
-                    along[i] += <float>(mean[PRODUCTS + j] - mean[j]) * by_feature[j][i]
-                for k in range(j + 1):
-                    squares[j * PRODUCTS + k] += chunk_dot(by_feature[j], by_feature[k], lanes)
-                    squares[k * PRODUCTS + j] = squares[j * PRODUCTS + k]
-            for i in range(BLOCK):
-                by_feature[0][i] = along[i] * along[i]
-            cubes[0] += chunk_dot(by_feature[0], along, lanes)
+                direction[j] = <float>(mean[PRODUCTS + j] - mean[j])
+            for i in range(size):
+                for k in range(PRODUCTS):
+                    lanes[k] = direction[k] * by_row[i][k]
+                along = fold_sixteen(lanes)
+                cubes[0] += along * along * along
 
 
-cdef inline float chunk_dot(const float* x, const float* y, floats_out lanes) noexcept nogil:
-    cdef Py_ssize_t i, k
-    for k in range(16):
-        lanes[k] = 0
-        for i in range(BLOCK // 16):
-            lanes[k] += x[16 * i + k] * y[16 * i + k]
-    for k in range(8):
-        lanes[k] += lanes[k + 8]
-    for k in range(4):
-        lanes[k] += lanes[k + 4]
-    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+cdef hot add_squares(const float* rows, Py_ssize_t n, double* squares) noexcept nogil:
+    """The outer products of rows of PRODUCTS values, four lines of the sum at a time."""
+    cdef float[PRODUCTS] s0, s1, s2, s3
+    cdef const float* row
+    cdef Py_ssize_t tile, i, k
+    for tile in range(PRODUCTS // 4):
+        for k in range(PRODUCTS):
+            s0[k] = s1[k] = s2[k] = s3[k] = 0
+        for i in range(n):
+            row = rows + i * PRODUCTS
+            for k in range(PRODUCTS):
+                s0[k] += row[4 * tile] * row[k]
+                s1[k] += row[4 * tile + 1] * row[k]
+                s2[k] += row[4 * tile + 2] * row[k]
+                s3[k] += row[4 * tile + 3] * row[k]
+        for k in range(PRODUCTS):
+            squares[4 * tile * PRODUCTS + k] += s0[k]
+            squares[(4 * tile + 1) * PRODUCTS + k] += s1[k]
+            squares[(4 * tile + 2) * PRODUCTS + k] += s2[k]
+            squares[(4 * tile + 3) * PRODUCTS + k] += s3[k]
 
 
 def pair_moments(

@@ -26,37 +26,47 @@ cdef inline double clamp(double x, double low, double high) noexcept nogil:
     return x if x < high else high
 
 
-cdef inline double cell_of(double x) noexcept nogil:
+cdef inline floating cell_of(floating x) noexcept nogil:
     """A whole number from x - 1 to x, for x >= 0. gcc vectorises this, but not a cast and back."""
-    return ((x - 0.5) + 6755399441055744.0) - 6755399441055744.0
+    cdef floating rounder = 12582912.0 if floating is float else 6755399441055744.0
+    return ((x - <floating>0.5) + rounder) - rounder
 
 
 cdef inline double fast_exp(double x) noexcept nogil:
-    """exp to 1e-15 relative, with the argument held to [-708, 708]."""
-    x = clamp(x, -708.0, 708.0)
+    return bounded_exp(clamp(x, -708.0, 708.0))
+
+
+cdef inline double bounded_exp(double x) noexcept nogil:
+    """exp to 1e-15 relative, for x within 708 of 0."""
     # Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits.
     cdef double rounded = x * 1.4426950408889634 + 6755399441055744.0
     cdef double k = rounded - 6755399441055744.0
     cdef double r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    cdef double p = 1.0 / 39916800 + r * (1.0 / 479001600)
-    p = 1.0 / 40320 + r * (1.0 / 362880 + r * (1.0 / 3628800 + r * p))
-    p = 1.0 / 120 + r * (1.0 / 720 + r * (1.0 / 5040 + r * p))
-    p = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6 + r * (1.0 / 24 + r * p))))
-    return p * from_bits((bits_of(rounded) + 1023) << 52)
+    cdef double y = r * r  # two short chains of products wait less than one long one
+    cdef double even = 1.0 / 40320 + y * (1.0 / 3628800 + y * (1.0 / 479001600))
+    cdef double odd = 1.0 / 5040 + y * (1.0 / 362880 + y * (1.0 / 39916800))
+    even = 1.0 + y * (0.5 + y * (1.0 / 24 + y * (1.0 / 720 + y * even)))
+    odd = 1.0 + y * (1.0 / 6 + y * (1.0 / 120 + y * odd))
+    return (even + r * odd) * from_bits((bits_of(rounded) + 1023) << 52)
+
+
+cdef inline float bounded_expf(float x) noexcept nogil:
+    """exp to 1e-5 relative, for x within 80 of 0."""
+    cdef float rounded = x * <float>1.442695041 + <float>12583039  # 1.5 * 2^23, and the bias
+    cdef float r = x - (rounded - <float>12583039) * <float>0.6931471806
+    cdef float p = <float>(1.0 / 6) + r * (<float>(1.0 / 24) + r * <float>(1.0 / 120))
+    p = <float>1 + r * (<float>1 + r * (<float>0.5 + r * p))
+    cdef uint32_t bits = 0
+    memcpy(&bits, &rounded, 4)
+    bits <<= 23
+    memcpy(&rounded, &bits, 4)
+    return p * rounded
 
 
 cdef inline float fast_expf(float x) noexcept nogil:
-    """exp to 1e-5 relative. Below -60 it is 0, which keeps slow subnormals out of later sums."""
-    cdef float held = min(max(x, <float>-60), <float>80)
-    cdef float rounded = held * <float>1.442695041 + <float>12582912
-    cdef float r = held - (rounded - <float>12582912) * <float>0.6931471806
-    cdef float p = <float>(1.0 / 24) + r * (<float>(1.0 / 120) + r * <float>(1.0 / 720))
-    p = <float>1 + r * (<float>1 + r * (<float>0.5 + r * (<float>(1.0 / 6) + r * p)))
-    cdef uint32_t bits = 0
-    memcpy(&bits, &rounded, 4)
-    bits = (bits + 127) << 23
-    memcpy(&rounded, &bits, 4)
-    return p * rounded if x > <float>-60 else <float>0
+    """For x up to 80. Below -60 it is 0, which keeps slow subnormals out of later sums."""
+    cdef float value = bounded_expf(x)
+    return value if x > <float>-60 else <float>0
 
 
 cdef inline double fast_log(double x) noexcept nogil:
@@ -69,6 +79,20 @@ cdef inline double fast_log(double x) noexcept nogil:
     cdef double p = 2.0 / 11 + t * (2.0 / 13 + t * (2.0 / 15 + t * (2.0 / 17)))
     p = 2.0 + t * (2.0 / 3 + t * (0.4 + t * (2.0 / 7 + t * (2.0 / 9 + t * p))))
     return k * LOG_TWO + s * p
+
+
+cdef inline float fast_logf(float x) noexcept nogil:
+    """As `fast_log`, to 1e-7."""
+    cdef uint32_t bits = 0
+    cdef float m = 0
+    memcpy(&bits, &x, 4)
+    bits += 0x004AFB0DU
+    cdef float k = <float>(<int32_t>(bits >> 23) - 127)
+    bits = (bits & 0x007FFFFFU) + 0x3F3504F3U
+    memcpy(&m, &bits, 4)
+    cdef float s = (m - <float>1) / (m + <float>1), t = s * s
+    cdef float p = <float>(2.0 / 3) + t * (<float>0.4 + t * <float>(2.0 / 7))
+    return k * <float>LOG_TWO + s * (<float>2 + t * p)
 
 
 cdef inline double scaled_tail(double a) noexcept nogil:
@@ -89,10 +113,15 @@ cdef inline double scaled_tail(double a) noexcept nogil:
 
 cdef inline float scaled_tailf(float a) noexcept nogil:
     """`scaled_tail` to 5e-6 for a up to 6.5."""
-    cdef float t = <float>4 / (<float>4 + a), x = t - 1
+    cdef float t = <float>4 / (<float>4 + a), x = t - <float>1
     cdef float p = <float>0.0671273327 + x * (<float>-0.209270347 + x * <float>-0.0930959637)
     p = <float>1.09577283 + x * (<float>1.30848853 + x * (<float>0.797559919 + x * p))
     return t * (<float>0.5 + x * p)
+
+
+cdef inline float normal_tailf(float a) noexcept nogil:
+    """Phi(-a) for a from 0 to 6.5."""
+    return scaled_tailf(a) * fast_expf(<float>-0.5 * a * a)
 
 
 cdef inline double normal_pdf(double z) noexcept nogil:
@@ -104,80 +133,25 @@ cdef inline double normal_cdf(double z) noexcept nogil:
     return tail if z < 0 else 1.0 - tail
 
 
-cdef inline double quantile_depth(double p) noexcept nogil:
-    return 9.0 - fast_log(max(4.0 * p * (1.0 - p), 1.13e-7))
+cdef inline float rough_depth(float tail) noexcept nogil:
+    return sqrtf(<float>4 - fast_logf(max(<float>5.4e-32, <float>4 * tail * (<float>1 - tail))))
 
 
-cdef inline double central_quantile(double p, double depth) noexcept nogil:
-    """Phi^-1(p) to 1e-11 for p in [3e-8, 1 - 3e-8]; flat beyond.
+cdef inline float rough_size(float tail, float s) noexcept nogil:
+    """-Phi^-1(tail) to 5e-6 relative from 1e-31 to 1/2, given s = `rough_depth(tail)`.
 
-    A Chebyshev fit of z / ((2p - 1) s) in 1 / s, where s^2 = depth = 9 - log(4p(1 - p)).
+    A Chebyshev fit of z / ((2 tail - 1) s) in 1 / s.
     """
-    cdef double s = sqrt(depth), x = s * (15.0 / depth) - 4.0, y = x * x
-    cdef double even = 9.663862516548164e-05 - y * 1.3629425195561488e-05
-    cdef double odd = -1.1534937642345253e-05 + y * 3.262797770069858e-07
-    even = 0.0006391059836878716 + y * (-0.00031991816364901386 + y * even)
-    odd = -0.0004154937100134801 + y * (9.289110441450889e-05 + y * odd)
-    even = -0.00040578944279237936 + y * (-0.0007080808735158789 + y * even)
-    odd = -0.0032546299919846977 + y * (0.0013123459317091034 + y * odd)
-    even = -0.016161394637960413 + y * (0.004757045499228194 + y * even)
-    odd = -0.010191424050045984 + y * (0.006559866379101288 + y * odd)
-    even = 0.7893728368523655 + y * (-0.064434304805937 + y * (0.0390906122269119 + y * even))
-    odd = -0.3669173693039892 + y * (0.03105025026882315 + y * (0.007633029294010277 + y * odd))
-    return (2.0 * p - 1.0) * s * (even + x * odd)
-
-
-cdef inline double tail_quantile(double p) noexcept nogil:
-    """Phi^-1(p) for p near 0 or 1, by Newton steps on log Phi. Finite at 0 and 1."""
-    cdef double depth = -log(max(min(p, 1.0 - p), TINY)), tail
-    cdef double a = sqrt(2.0 * depth - log(12.566370614359172 * depth))
-    cdef int _step
-    for _step in range(3):
-        tail = scaled_tail(a)
-        a += (log(tail) - 0.5 * a * a + depth) * tail / INV_ROOT_TWO_PI
-    return copysign(a, p - 0.5)
-
-
-cdef inline double normal_quantile(double p) noexcept nogil:
-    if fabs(p - 0.5) < 0.5 - 3e-8:
-        return central_quantile(p, quantile_depth(p))
-    return tail_quantile(p)
-
-
-cdef inline double rough_quantile(double p) noexcept nogil:
-    """Phi^-1(p) to 5e-6 relative, down to p = 1e-31 and without a branch. As `central_quantile`."""
-    cdef double s = sqrt(4.0 - fast_log(clamp(4.0 * p * (1.0 - p), 5.4e-32, 1.0)))
-    cdef double x = 5.190866431897928 / s - 1.595433215948964, y = x * x
-    cdef double even = 0.1517736230883368 + y * (-0.07916951829809422 + y * 0.01848227819911293)
-    cdef double odd = 0.11795602286662565 + y * (-0.06940483688476497 + y * 0.017101611418453698)
-    even = 0.16496403620385738 + y * (-0.18276948044053726 + y * even)
-    odd = 0.03122713975742397 + y * (-0.10508730275707105 + y * odd)
-    even = 1.0437087398998035 + y * (-0.12508943065339548 + y * even)
-    odd = -0.45451197864439247 + y * (0.097478722683948 + y * odd)
-    return (2.0 * clamp(p, 0.0, 1.0) - 1.0) * s * (even + x * odd)
-
-
-cdef hot normal_quantile_row(const double* p, Py_ssize_t n, doubles_out z) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef int64_t extreme = 0
-    for i in range(n):  # two short loops overlap their iterations better than one long one
-        z[i] = quantile_depth(p[i])
-        extreme |= fabs(p[i] - 0.5) > 0.5 - 3e-8
-    for i in range(n):
-        z[i] = central_quantile(p[i], z[i])
-    if extreme:
-        for i in range(n):
-            if fabs(p[i] - 0.5) > 0.5 - 3e-8:
-                z[i] = tail_quantile(p[i])
-
-
-cdef hot normal_cdf_row(const double* z, Py_ssize_t n, doubles_out p) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        p[i] = scaled_tail(fabs(z[i]))
-    for i in range(n):
-        p[i] *= fast_exp(-0.5 * z[i] * z[i])
-        p[i] = p[i] if z[i] < 0 else 1.0 - p[i]
+    cdef float x = <float>5.190866431897928 / s - <float>1.595433215948964, y = x * x
+    cdef float even = <float>-0.07916951829809422 + y * <float>0.01848227819911293
+    cdef float odd = <float>-0.06940483688476497 + y * <float>0.017101611418453698
+    even = <float>-0.18276948044053726 + y * (<float>0.1517736230883368 + y * even)
+    odd = <float>-0.10508730275707105 + y * (<float>0.11795602286662565 + y * odd)
+    even = <float>-0.12508943065339548 + y * (<float>0.16496403620385738 + y * even)
+    odd = <float>0.097478722683948 + y * (<float>0.03122713975742397 + y * odd)
+    even = <float>1.0437087398998035 + y * even
+    odd = <float>-0.45451197864439247 + y * odd
+    return (<float>1 - <float>2 * tail) * s * (even + x * odd)
 
 
 cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
@@ -203,6 +177,28 @@ cdef inline double fold_lanes(double* lanes) noexcept nogil:
     return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
+cdef inline float fold_sixteen(const float* lanes) noexcept nogil:
+    cdef float[4] sums
+    cdef Py_ssize_t j
+    for j in range(4):
+        sums[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 4] + lanes[j + 12])
+    return (sums[0] + sums[2]) + (sums[1] + sums[3])
+
+
+cdef inline float dot_single(const float* x, const float* y, Py_ssize_t n) noexcept nogil:
+    """n is a multiple of LANES."""
+    cdef float[LANES] lanes
+    cdef Py_ssize_t block, j
+    for j in range(LANES):
+        lanes[j] = 0
+    for block in range(n // LANES):
+        for j in range(LANES):
+            lanes[j] += x[block * LANES + j] * y[block * LANES + j]
+    for j in range(16):
+        lanes[j] += lanes[j + 16]
+    return fold_sixteen(lanes)
+
+
 cdef inline double total(const double* x, Py_ssize_t n) noexcept nogil:
     cdef double[LANES] lanes
     cdef Py_ssize_t block, j, whole = n // LANES
@@ -222,30 +218,3 @@ cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
     x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
     return x ^ (x >> 31)
-
-
-ctypedef void (*row_map)(const double*, Py_ssize_t, double*) noexcept nogil
-
-
-cdef object map_elements(row_map function, object values, int n_threads):
-    source = np.asarray(values, dtype=np.float64)
-    if not source.flags.f_contiguous:
-        source = np.ascontiguousarray(source)
-    result = np.empty_like(source)
-    cdef const double[::1] x = source.ravel("K")
-    cdef double[::1] out = result.ravel("K")
-    cdef Py_ssize_t block, n = x.shape[0]
-    n_threads = threads_for(2.0 * n, n_threads)
-    for block in prange(count_blocks(n, 4096), nogil=True, num_threads=n_threads):
-        function(&x[block * 4096], min(4096, n - block * 4096), &out[block * 4096])
-    return result
-
-
-def ndtr(z, int n_threads=1):
-    """The normal cdf of an array of any shape. NaN stays NaN."""
-    return map_elements(<row_map>normal_cdf_row, z, n_threads)
-
-
-def ndtri(p, int n_threads=1):
-    """The normal quantile of an array of any shape: -37.05 at 0 and 37.05 at 1. NaN stays NaN."""
-    return map_elements(<row_map>normal_quantile_row, p, n_threads)

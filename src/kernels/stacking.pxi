@@ -2,35 +2,56 @@
 
 cdef enum:
     MAX_PROBES = 8192  # observations that judge the competitors
+    PROBE_STRIDE = MAX_PROBES + 80  # so that the competitors use different cache sets
     MAX_COMPETITORS = 12
 
 ctypedef struct Contest:
-    float density[MAX_COMPETITORS][MAX_PROBES + 16]  # padded, so rows use different cache sets
+    float density[MAX_COMPETITORS][PROBE_STRIDE]
     float weight[MAX_PROBES]
     float mixed[MAX_PROBES]
-    float pull[MAX_PROBES]
     double share[MAX_COMPETITORS]
     Py_ssize_t n_probes
     Py_ssize_t n_competitors
+    char padding[16]  # to whole cache lines
 
 
-cdef inline float dot_single(const float* x, const float* y, Py_ssize_t n) noexcept nogil:
-    """n is a multiple of LANES."""
-    cdef float[LANES] lanes
-    cdef Py_ssize_t block, j
-    for j in range(LANES):
-        lanes[j] = 0
-    for block in range(n // LANES):
-        for j in range(LANES):
-            lanes[j] += x[block * LANES + j] * y[block * LANES + j]
-    for j in range(8):
-        lanes[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
-    for j in range(4):
-        lanes[j] += lanes[j + 4]
-    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+cdef inline Py_ssize_t probe_row(Py_ssize_t p, Py_ssize_t n, Py_ssize_t n_rows) noexcept nogil:
+    """One in each of n runs, at a varying place, so that no cycle in the rows can fall in step."""
+    cdef double stride = <double>n_rows / n
+    if n == n_rows:
+        return p
+    return min(<Py_ssize_t>(p * stride + (stride - 1) * (p * 157 % 256) / 256), n_rows - 1)
 
 
-cdef inline void mix_competitors(Contest* contest, Py_ssize_t n) noexcept nogil:
+cdef hot dot_pairs(
+    const float* a, const float* b, const float* x, const float* y, Py_ssize_t n, double* sums
+) noexcept nogil:
+    """a.x, a.y, b.x and b.y. n is a multiple of 16."""
+    cdef float[16] ax, ay, bx, by
+    cdef Py_ssize_t block, i, j
+    for j in range(16):
+        ax[j] = ay[j] = bx[j] = by[j] = 0
+    for block in range(n // 16):
+        for j in range(16):
+            i = 16 * block + j
+            ax[j] += a[i] * x[i]
+            ay[j] += a[i] * y[i]
+            bx[j] += b[i] * x[i]
+            by[j] += b[i] * y[i]
+    sums[0], sums[1] = fold_sixteen(ax), fold_sixteen(ay)
+    sums[2], sums[3] = fold_sixteen(bx), fold_sixteen(by)
+
+
+cdef hot add_dots(
+    const float* x, const float* rows, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t n,
+    double* sums,
+) noexcept nogil:
+    cdef Py_ssize_t c
+    for c in range(count):
+        sums[c] += dot_single(x, rows + c * stride, n)
+
+
+cdef hot mix_competitors(Contest* contest, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t c, block, j
     cdef float[LANES] lanes
     cdef float[MAX_COMPETITORS] share
@@ -41,9 +62,9 @@ cdef inline void mix_competitors(Contest* contest, Py_ssize_t n) noexcept nogil:
             lanes[j] = <float>1e-30
         for c in range(contest.n_competitors):
             for j in range(LANES):
-                lanes[j] += share[c] * contest.density[c][block * LANES + j]
+                lanes[j] += share[c] * contest.density[c][start + block * LANES + j]
         for j in range(LANES):
-            contest.mixed[block * LANES + j] = lanes[j]
+            contest.mixed[start + block * LANES + j] = lanes[j]
 
 
 cdef inline void solve_positive(double* matrix, double* vector, Py_ssize_t n) noexcept nogil:
@@ -63,24 +84,42 @@ cdef inline void solve_positive(double* matrix, double* vector, Py_ssize_t n) no
         vector[k] /= matrix[k * MAX_COMPETITORS + k]
 
 
-cdef inline void newton_direction(
-    Contest* contest, const double* prior, Py_ssize_t n, double* change
+cdef inline void add_derivatives(
+    Contest* contest, Py_ssize_t start, Py_ssize_t n, double* gradient, double* curvature
 ) noexcept nogil:
-    """Turn the gradient in log shares into Newton's relative changes. `mixed` is 1 / mixture."""
-    cdef double[MAX_COMPETITORS * MAX_COMPETITORS] curvature
-    cdef float[MAX_PROBES] scaled
-    cdef const double* share = contest.share
-    cdef Py_ssize_t c, other, i, diagonal
+    """Of n <= BLOCK probes' log-likelihood, by the shares. `curvature` may be NULL."""
+    cdef float[BLOCK] inverse, pull
+    cdef float[2][BLOCK] scaled
+    cdef double[4] sums
+    cdef Py_ssize_t m = contest.n_competitors, c, other, i, k
+    cdef const float* density
     cdef float own
-    for c in range(contest.n_competitors):
-        own = <float>share[c]
-        for i in range(n):
-            scaled[i] = own * contest.density[c][i] * contest.mixed[i] * contest.weight[i]
-            scaled[i] *= contest.mixed[i]
+    mix_competitors(contest, start, n)
+    for i in range(n):
+        inverse[i] = <float>1 / contest.mixed[start + i]
+        pull[i] = contest.weight[start + i] * inverse[i]
+    add_dots(pull, &contest.density[0][start], m, PROBE_STRIDE, n, gradient)
+    for c in range(count_blocks(m, 2) if curvature else 0):  # two against two, to save loads
+        for k in range(2):
+            own = <float>contest.share[min(2 * c + k, m - 1)]
+            density = &contest.density[min(2 * c + k, m - 1)][start]
+            for i in range(n):
+                scaled[k][i] = own * density[i] * pull[i] * inverse[i]
         for other in range(c + 1):
-            curvature[c * MAX_COMPETITORS + other] = share[other] * dot_single(
-                scaled, contest.density[other], n
-            )
+            dot_pairs(scaled[0], scaled[1], &contest.density[2 * other][start],
+                      &contest.density[min(2 * other + 1, m - 1)][start], n, sums)
+            for k in range(4):
+                curvature[(2 * c + k // 2) * MAX_COMPETITORS + 2 * other + k % 2] += sums[k]
+
+
+cdef inline void newton_direction(
+    const Contest* contest, const double* prior, double* curvature, double* change
+) noexcept nogil:
+    """Turn the gradient in log shares into Newton's relative changes."""
+    cdef Py_ssize_t c, other, diagonal
+    for c in range(contest.n_competitors):
+        for other in range(c + 1):
+            curvature[c * MAX_COMPETITORS + other] *= contest.share[other]
         # A share on its way to zero is held back by its own gradient, as in primal-dual methods.
         diagonal = c * MAX_COMPETITORS + c
         curvature[diagonal] *= 1.00001
@@ -100,7 +139,9 @@ cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nog
     cdef double* share = contest.share
     cdef double[MAX_COMPETITORS] change
     cdef double mass, whole = 1.0 + total(prior, m)
+    cdef double[MAX_COMPETITORS * MAX_COMPETITORS] curvature
     cdef int step
+    cdef bint newton
     for i in range(contest.n_probes, n):
         contest.weight[i] = 0
         for c in range(m):
@@ -108,15 +149,16 @@ cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nog
     for c in range(m):
         share[c] = 1.0 / m
     for step in range(n_newton + 3):
-        mix_competitors(contest, n)
-        for i in range(n):
-            contest.mixed[i] = 1 / contest.mixed[i]
-            contest.pull[i] = contest.weight[i] * contest.mixed[i]
+        newton = 2 <= step < n_newton + 2
+        memset(change, 0, sizeof(change))
+        memset(curvature, 0, sizeof(curvature))
+        for i in range(count_blocks(n, BLOCK)):
+            add_derivatives(contest, i * BLOCK, min(<Py_ssize_t>BLOCK, n - i * BLOCK), change,
+                            &curvature[0] if newton else NULL)
         for c in range(m):
-            change[c] = share[c] * (dot_single(contest.pull, contest.density[c], n) - whole)
-            change[c] += prior[c]
-        if 2 <= step < n_newton + 2:
-            newton_direction(contest, prior, n, change)
+            change[c] = share[c] * (change[c] - whole) + prior[c]
+        if newton:
+            newton_direction(contest, prior, curvature, change)
             for c in range(m):
                 share[c] = max(share[c] * (1 + clamp(change[c], -0.9, 4.0)), prior[c] / whole)
         else:
@@ -125,4 +167,4 @@ cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nog
         mass = total(share, m)
         for c in range(m):
             share[c] /= mass
-    mix_competitors(contest, n)
+    mix_competitors(contest, 0, n)

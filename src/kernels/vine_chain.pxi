@@ -98,32 +98,42 @@ cdef hot split_intervals(
     const double* lower, const double* upper, const double* u, Py_ssize_t n,
     doubles_out log_mass, doubles_out inside,
 ) noexcept nogil:
-    """The normal probability of each interval, and the point a share `u` of the way through it."""
+    """The normal probability of n <= BLOCK intervals, and the point a share `u` through each."""
+    cdef double[BLOCK] far, near, start, mass, is_thin
     cdef Py_ssize_t i
-    cdef double sign, near, far, start, mass, middle, thin
+    cdef double sign, thin
     for i in range(n):
         sign = -1.0 if lower[i] + upper[i] > 0 else 1.0  # the left tail keeps its precision
-        far, near = min(sign * lower[i], sign * upper[i]), max(sign * lower[i], sign * upper[i])
-        start = normal_cdf(far)
-        mass = normal_cdf(near) - start
-        middle = sign * rough_quantile(start + mass * (u[i] if sign > 0 else 1.0 - u[i]))
-        inside[i] = clamp(middle, lower[i], upper[i])
-        thin = fast_log(clamp(min(near - far, -1.0 / near), 1e-20, 1.0))
-        thin -= 0.5 * near * near + LOG_ROOT_TWO_PI
-        log_mass[i] = fast_log(mass) if mass > max(1e-9 * start, 1e-280) else thin
+        far[i] = min(sign * lower[i], sign * upper[i])
+        near[i] = max(sign * lower[i], sign * upper[i])
+    normal_cdf_row(far, n, start)
+    normal_cdf_row(near, n, mass)
+    for i in range(n):
+        mass[i] -= start[i]
+        thin = clamp(min(near[i] - far[i], -1.0 / near[i]), 1e-20, 1.0)
+        is_thin[i] = 0.0 if mass[i] > max(1e-9 * start[i], 1e-280) else 1.0
+        log_mass[i] = thin if is_thin[i] > 0 else mass[i]
+        start[i] += mass[i] * (1.0 - u[i] if lower[i] + upper[i] > 0 else u[i])
+    normal_quantile_row(start, n, inside)
+    for i in range(n):
+        inside[i] = clamp(-inside[i] if lower[i] + upper[i] > 0 else inside[i], lower[i], upper[i])
+        log_mass[i] = fast_log(log_mass[i])
+        log_mass[i] -= is_thin[i] * (0.5 * near[i] * near[i] + LOG_ROOT_TWO_PI)
 
 
 def split_normal_intervals(
     const double[::1] lower not None, const double[::1] upper not None, const double[::1] u not None
 ):
     """(log-probability, a point inside) for intervals of a standard normal variable."""
-    cdef Py_ssize_t n = lower.shape[0]
+    cdef Py_ssize_t block, i, n = lower.shape[0]
     require(upper.shape[0] == n and u.shape[0] == n, "the three arrays must have one length")
     result = np.empty((2, n))
     cdef double[:, ::1] out = result
-    if n:
-        with nogil:
-            split_intervals(&lower[0], &upper[0], &u[0], n, &out[0, 0], &out[1, 0])
+    with nogil:
+        for block in range(count_blocks(n, BLOCK)):
+            i = block * BLOCK
+            split_intervals(&lower[i], &upper[i], &u[i], min(<Py_ssize_t>BLOCK, n - i), &out[0, i],
+                            &out[1, i])
     return result
 
 

@@ -71,21 +71,26 @@ cdef hot draw_gap(
 ) noexcept nogil:
     """Draw from a mix of the vine's conditional and the guide's: the vine's alone, and so exactly,
     if later cells say nothing."""
-    cdef double[BLOCK] mean, lower, upper, rescaled, innovation, log_copula, unused
-    cdef double sharpness = guide.factor[t * guide.m + t], steered, ratio
+    cdef double[BLOCK] mean, rescaled, innovation, log_copula, ratio
+    cdef double sharpness = guide.factor[t * guide.m + t], steered
     cdef double share = clamp((own_sharpness / sharpness) ** 4 + 1e-6, 0.12, 1.0)
     cdef Py_ssize_t i
     guided_mean(guide, t, n, mean)
     for i in range(n):
-        steered = mean[i] + rough_quantile((u[i] - share) / (1.0 - share + TINY)) / sharpness
-        lower[i], upper[i] = -FAR if u[i] < share else steered, FAR if u[i] < share else steered
-        rescaled[i] = min(u[i] / share, 1.0)
-    pass_cell(chain, lower, upper, rescaled, n, slots, z, innovation, log_copula, unused)
+        rescaled[i] = u[i] / share if u[i] < share else (u[i] - share) / (1.0 - share + TINY)
+        rescaled[i] = clamp(rescaled[i], 1e-16, 1.0 - 1e-16)
+    normal_quantile_row(rescaled, n, innovation)
+    invert_chain(chain, innovation, n, slots, False, z)
+    for i in range(n):
+        z[i] = clamp(z[i], -FAR, FAR) if u[i] < share else mean[i] + innovation[i] / sharpness
+    memset(log_copula, 0, 8 * n)
+    follow_chain(chain, z, n, slots, True, -MAX_SCORE, MAX_SCORE, NULL, log_copula)
     for i in range(n):
         steered = -0.5 * ((z[i] - mean[i]) * sharpness) ** 2
-        ratio = sharpness * fast_exp(min(steered + 0.5 * z[i] * z[i] - log_copula[i], 600.0))
-        log_weight[i] -= fast_log(share + (1.0 - share) * ratio)
+        ratio[i] = sharpness * fast_exp(min(steered + 0.5 * z[i] * z[i] - log_copula[i], 600.0))
         log_twist[i] += steered
+    for i in range(n):
+        log_weight[i] -= fast_log(share + (1.0 - share) * ratio[i])
     memcpy(guide.draws + t * BLOCK, z, 8 * n)
 
 

@@ -120,6 +120,11 @@ cdef void walk_rows(
         memcpy(walk.log_density + start, log_weight, 8 * n_rows)
 
 
+cdef inline Py_ssize_t flag_room(Py_ssize_t n_slots) noexcept nogil:
+    """Doubles, in whole cache lines, that hold a byte for each slot and one more."""
+    return 8 * count_blocks(n_slots + 1, 64)
+
+
 cdef Guide prepare_guide(const Walk* walk, Py_ssize_t row, double* memory) noexcept nogil:
     cdef Guide guide
     cdef Py_ssize_t v, cell, most = walk.max_gaps
@@ -142,18 +147,70 @@ cdef Guide prepare_guide(const Walk* walk, Py_ssize_t row, double* memory) noexc
     return guide
 
 
+cdef hot pass_point(
+    const Walk* walk, const Chain* chain, double z, uint8_t* varies, double* slots,
+    double* log_weight,
+) noexcept nogil:
+    """One exact cell. Until its chain meets a slot that `varies`, one particle stands for all."""
+    cdef double[BLOCK] scores
+    cdef Chain head = Chain(chain.links, 0, chain.column, chain.out)
+    cdef Py_ssize_t i, n = walk.particles
+    cdef double term = 0
+    while head.size < chain.size and not varies[chain.links[head.size].given]:
+        head.size += 1
+    cdef Chain rest = Chain(chain.links + head.size, chain.size - head.size, chain.column, -1)
+    follow_chain(&head, &z, 1, slots, True, walk.low, walk.high, scores, &term)
+    mark_slots(&head, varies, False)
+    for i in range(n):
+        scores[i] = scores[0]
+        log_weight[i] += term
+    if rest.size:
+        widen_given(&rest, n, varies, slots)
+        follow_chain(&rest, scores, n, slots, True, walk.low, walk.high, NULL, log_weight)
+
+
+cdef inline void mark_slots(const Chain* chain, uint8_t* varies, bint value) noexcept nogil:
+    """Those that the chain fills. `varies` has a spare place at -1."""
+    cdef Py_ssize_t t
+    varies[chain.out] = value
+    for t in range(chain.size):
+        varies[chain.links[t].own_out] = varies[chain.links[t].partner_out] = value
+
+
+cdef hot widen_given(
+    const Chain* chain, Py_ssize_t n, uint8_t* varies, double* slots
+) noexcept nogil:
+    """Make ready for all n particles to pass through the chain."""
+    cdef Py_ssize_t t, i
+    cdef double* slot
+    for t in range(chain.size):
+        if not varies[chain.links[t].given]:
+            slot = slots + chain.links[t].given * BLOCK
+            for i in range(n):
+                slot[i] = slot[0]
+    mark_slots(chain, varies, True)
+
+
 cdef void filter_row(const Walk* walk, Py_ssize_t row, double* slots) noexcept nogil:
     """A particle filter over one row with gaps, resampling by weight times the look-ahead."""
     cdef double[BLOCK] log_weight, log_twist, u, combined, weight
     cdef int32_t[BLOCK] picked
     cdef double* states = slots + walk.n_slots * BLOCK
-    cdef Guide guide = prepare_guide(walk, row, states + walk.d * BLOCK)
-    cdef Py_ssize_t v, i, drawn = 0, n = walk.particles
+    cdef uint8_t* varies = <uint8_t*>(states + walk.d * BLOCK) + 1
+    cdef Guide guide = prepare_guide(walk, row, states + walk.d * BLOCK + flag_room(walk.n_slots))
+    cdef Py_ssize_t v, i, cell, drawn = 0, n = walk.particles
     cdef double log_mean = 0, effective = 0
     memset(log_weight, 0, 8 * n)
     memset(log_twist, 0, 8 * n)
+    memset(varies, 0, walk.n_slots)
     for v in range(walk.d):
-        if guide.gap[v] < 0:
+        cell = walk.chains[v].column * walk.n + row
+        if walk.lower[cell] == walk.upper[cell]:
+            pass_point(walk, walk.chains + v, walk.lower[cell], varies, slots, log_weight)
+            for i in range(n if walk.keep else 0):
+                states[v * BLOCK + i] = walk.lower[cell]
+        elif guide.gap[v] < 0:
+            widen_given(walk.chains + v, n, varies, slots)
             pass_column(walk, v, row, 1, slots, states + v * BLOCK, log_weight)
         else:
             for i in range(n):
@@ -163,12 +220,15 @@ cdef void filter_row(const Walk* walk, Py_ssize_t row, double* slots) noexcept n
             if effective < 0.4 * n:
                 pick_particles(weight, n, uniform_from((walk.keys[row] if walk.keys else 0) + v),
                                n, picked)
-                reorder_rows(slots, walk.n_slots + (v if walk.keep else 0), picked, n)
+                for i in range(walk.n_slots):
+                    reorder_rows(slots + i * BLOCK, varies[i], picked, n)
+                reorder_rows(states, v if walk.keep else 0, picked, n)
                 reorder_rows(guide.draws, drawn, picked, n)
                 reorder_rows(log_twist, 1, picked, n)
                 for i in range(n):
                     log_weight[i] = log_mean - log_twist[i]
             spread_draws(walk, row, v, u)
+            widen_given(walk.chains + v, n, varies, slots)
             draw_gap(walk.chains + v, &guide, drawn,
                      walk.whitening.values[walk.whitening.starts[v + 1] - 1], u, n, slots,
                      states + v * BLOCK, log_weight, log_twist)
@@ -276,6 +336,7 @@ cdef class Chains:
             walk.whitening = checked_whitening(self.d, whitening[0], whitening[1], whitening[2])
             walk.max_gaps = np.isnan(lower).sum(axis=0).max()
             room += walk.max_gaps * (walk.max_gaps + BLOCK + 1) + 2 * self.d
+            room += flag_room(self.n_slots)
         cdef double cost = self.cost * particles * (3 if particles > 1 else 1)
         n_threads = threads_for(cost * n, n_threads)
         cdef Py_ssize_t size = 1 if guided else min(block_for(n, cost, n_threads),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._io.storage import load, save
-from ._kernels import has_openmp
+from ._kernels import has_openmp, instruction_set
 from ._numerics.tau import kendall_tau
 from ._runtime.progress import progress
 from ._runtime.threads import threads
@@ -46,6 +46,7 @@ __all__ = [
     "detect_shift",
     "get_include",
     "has_openmp",
+    "instruction_set",
     "kendall_tau",
     "load",
     "mmd2",

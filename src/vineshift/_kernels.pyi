@@ -5,11 +5,12 @@ from ._runtime.types import Floats, Floats32, Ints, Longs
 
 # runtime.pxi
 has_openmp: bool
+instruction_set: str
 
 def max_threads() -> int: ...
 def release_threads() -> None: ...
 
-# special.pxi
+# quantile.pxi
 def ndtr(z: ArrayLike, n_threads: int = 1) -> Floats: ...
 def ndtri(p: ArrayLike, n_threads: int = 1) -> Floats: ...
 
@@ -17,16 +18,18 @@ def ndtri(p: ArrayLike, n_threads: int = 1) -> Floats: ...
 def transposed(X: Floats, n_threads: int) -> Floats: ...
 def profile_columns(ordered: Floats, n_threads: int) -> Longs: ...
 def survey(values: Floats, limit: float, n_threads: int) -> tuple[bool, bool]: ...
+def cells_outside(X: Floats, low: Floats, high: Floats) -> Longs: ...
 def take_rows(columns: Floats, rows: Ints, n_threads: int) -> Floats: ...
 def column_keys(columns: Floats, n_threads: int) -> NDArray[np.uint64]: ...
 def row_keys(columns: Floats, n_threads: int) -> NDArray[np.uint64]: ...
 def uniforms(keys: NDArray[np.uint64], n: int, n_threads: int) -> Floats: ...
 
-# tau.pxi and spanning.pxi
+# tau_planes.pxi, tau_counting.pxi and spanning.pxi
 def tau_by_planes(
     columns: Floats, members: Ints, sizes: Ints, shifts: Ints, n_threads: int
 ) -> Floats: ...
 def tau_by_counting(ranks: Ints, top: int, first: Ints, second: Ints, n_threads: int) -> Floats: ...
+def dense_ranks(columns: Floats, order: Longs, n_threads: int) -> Ints: ...
 def spanning_forest(weights: Floats, sizes: Ints) -> Ints: ...
 
 # margin_table.pxi and margin_fit.pxi
@@ -45,6 +48,19 @@ class Margins:
         self, X: Floats, intervals: bool, n_threads: int
     ) -> tuple[Floats, Floats, Floats]: ...
     def values(self, scores: Floats, n_threads: int) -> Floats: ...
+
+# margin_blend.pxi
+def blend_margins(
+    source: Margins,
+    old: Floats,
+    old_order: Longs,
+    new: Floats,
+    order: Longs,
+    weights: Floats,
+    folds: Ints,
+    beliefs: Floats,
+    n_threads: int,
+) -> tuple[Floats, Longs, Floats]: ...
 
 # pair_bank.pxi and pair_fit.pxi
 class Pairs:
@@ -83,8 +99,33 @@ def fit_pairs(
     n_source: int,
     source_weight: Floats,
     mode: int,
+    screen: float,
     n_threads: int,
 ) -> tuple[NDArray[np.int8], Floats, Floats32, Floats, Floats]: ...
+
+# pair_fine.pxi and pair_cdf.pxi
+def refine_pairs(
+    usual: Pairs,
+    chosen: Ints,
+    scores: Floats,
+    first: Ints,
+    second: Ints,
+    weights: Floats | None,
+    n_source: int,
+    source_weight: Floats,
+    least_rows: float,
+    least_weight: Floats,
+    n_threads: int,
+) -> tuple[Floats32, Floats]: ...
+def pair_cdf(
+    logs: Floats,
+    rho: float,
+    sigma: float,
+    row_step: float,
+    column_step: float,
+    u: Floats,
+    n_threads: int,
+) -> Floats: ...
 
 # latent.pxi
 def place_latents(
@@ -145,6 +186,7 @@ rank_bins: int
 def rank_domains(
     values: Floats, order: Longs, n_source: int, n_threads: int
 ) -> tuple[Ints, Ints, NDArray, Ints, Floats, Floats]: ...
+def best_interval(running: Floats) -> tuple[int, int]: ...
 def scan_stretches(
     bins: NDArray, start: int, scores: Floats, scales: int, n_threads: int
 ) -> tuple[Floats, Ints]: ...

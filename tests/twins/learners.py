@@ -15,18 +15,34 @@ def broken_lines(X, knots, values, slopes):
     return np.column_stack(inside) + slopes * beyond
 
 
-def leaves(tree, X):
+def leaves(words, columns, X):
     """The node at which each row stops."""
-    columns, children, thresholds = tree[:, 0], tree[:, 1], tree.view(np.float32)[:, 2]
+    children, bits = words >> 32, words.astype(np.uint32)
+    thresholds = np.where(bits < 2**31, ~bits - 2**31, bits).astype(np.uint32).view(np.float32)
     at = np.zeros(len(X), int)
-    while (children[at] != at).any():
-        at = children[at] + (X[np.arange(len(X)), columns[at]] > thresholds[at])
+    while (moving := children[at] != at).any():
+        at = children[at] + moving * (X[np.arange(len(X)), columns[at]] > thresholds[at])
     return at
 
 
-def sum_trees(nodes, values, shapes, X):
-    trees, own = (np.split(part, np.cumsum(shapes[:-1, 0])) for part in (nodes, values))
-    return sum(v[leaves(tree, X)].astype(float) for tree, v in zip(trees, own, strict=True))
+def sum_trees(trees, X):
+    cuts, X = np.cumsum(trees.shapes[:-1, 0]), X[:, trees.columns].astype(np.float32)
+    parts = zip(
+        *(np.split(p, cuts) for p in (trees.words, trees.splits, trees.values)), strict=True
+    )
+    return sum(values[leaves(words, columns, X)].astype(float) for words, columns, values in parts)
+
+
+def standardise(X, scale):
+    Z = np.clip((X - scale.centre) / scale.spread, -scale.limit, scale.limit)
+    logs = np.sign(Z[:, scale.logged]) * np.log1p(np.abs(Z[:, scale.logged]))
+    Z[:, scale.logged] = (logs - scale.log_centre) / scale.log_spread
+    return Z
+
+
+def soft_clip(x, low, high, softness):
+    lift, drop = (softness * np.logaddexp(0, -np.abs(x - end) / softness) for end in (low, high))
+    return np.clip(np.clip(x, low, high) + lift - drop, low, high)
 
 
 def refitted_without(covariance, y, folds):

@@ -9,7 +9,8 @@ weights and repeats give the same fit.
 import numpy as np
 
 from .. import _kernels
-from .._runtime.threads import sorted_rows, thread_count
+from .._runtime.sorting import sorted_rows
+from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Longs
 
 _RARE = 0.05  # a value more common than this says little about which row holds it

@@ -68,12 +68,13 @@ def _standardiser(fields: _Fields) -> Node:
 
 
 def _trees(fields: _Fields) -> Node:
-    """A node's value was its fourth word."""
-    nodes = fields["nodes"]
-    return Node(
-        "trees",
-        fields | {"nodes": nodes[:, :3].copy(), "values": nodes[:, 3:].copy().view(np.float32)},
-    )
+    """A node was four words: its column, its child, its threshold and its value."""
+    nodes = fields.pop("nodes")
+    bits, threshold = nodes.view(np.uint32)[:, 2], nodes.view(np.float32)[:, 2]
+    complement = np.where(bits > 2**31, bits, ~(bits | 2**31)) * (threshold < np.inf)
+    words, values = nodes[:, 1].astype(np.int64) << 32 | complement, nodes[:, 3:].copy()
+    added = {"words": words, "splits": nodes[:, 0].copy(), "values": values.view(np.float32)}
+    return Node("trees", fields | added)
 
 
 def _broken_margins(points: np.ndarray) -> Node:

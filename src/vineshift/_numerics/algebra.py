@@ -1,21 +1,32 @@
 """The dense algebra that the learners share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import nnls
 
 from .. import _learners
 from .._runtime.batching import batches
+from .._runtime.tasks import thread_map
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats
 
+_Result = TypeVar("_Result")
 _CELLS_PER_BLOCK = 2**18
+_ROWS_PER_TASK = 750
+_THREADED_WORK = 3e7  # rows times squared columns
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices of rows, each few enough that a matrix of `width` columns stays in cache."""
     return batches(n_rows, max(128, _CELLS_PER_BLOCK // max(width, 1)))
+
+
+def over_rows(function: Callable[[slice], _Result], n: int, d: int) -> Iterator[_Result]:
+    """`function` of each block of an n x d matrix's rows, on all threads if it is large."""
+    count = 2 * round(n / 2 / _ROWS_PER_TASK) if n * d * d > _THREADED_WORK else 1
+    return thread_map(function, list(batches(n, -(-n // max(count, 1)))), "regressing")
 
 
 def squared_norms(points: Floats) -> Floats:
@@ -40,8 +51,9 @@ def matern(
 
 
 def distances(points: Floats, centres: Floats) -> Floats:
-    squares = squared_norms(points)[:, None] + squared_norms(centres) - 2 * (points @ centres.T)
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+    values = points @ centres.T
+    _learners.distances(values, squared_norms(points), squared_norms(centres))
+    return values
 
 
 def cholesky(matrices: Floats, invert: bool = False) -> Floats:
@@ -62,7 +74,7 @@ def principal_axes(design: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and eigenvectors of design'design, leaving out null ones if rows are fewer."""
     n, d = design.shape
     if d <= n:
-        gram = sum(design[rows].T @ design[rows] for rows in row_blocks(n, d // 16))
+        gram = sum(over_rows(lambda rows: design[rows].T @ design[rows], n, d))
         spectrum, directions = np.linalg.eigh(gram)
         return np.maximum(spectrum, 0), directions
     spectrum, vectors = np.linalg.eigh(design @ design.T)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.types import Floats, Longs
-from .algebra import principal_axes
+from .._runtime.types import Flags, Floats, Longs
+from .algebra import over_rows, principal_axes
 
 _PENALTIES = 3 * np.logspace(-7, 2, 19)  # in units of the mean eigenvalue
 _CAUTION = 6  # the log of what a held-out loss is multiplied by, if it rests on one residual
@@ -29,10 +29,21 @@ class Ridge:
         weights = np.ones(len(Z)) if weights is None else weights
         self._roots, self._shares = np.sqrt(weights)[:, None], weights / weights.sum()
         self.centre = self._shares @ Z
-        design = (Z - self.centre) * self._roots
+        design, varies = np.empty(Z.shape), np.zeros(Z.shape[1], bool)
+
+        def weigh(rows: slice) -> Flags:
+            np.subtract(Z[rows], self.centre, out=design[rows])
+            design[rows] *= self._roots[rows]
+            return np.asarray(design[rows].any(0))
+
+        def rotate(rows: slice) -> None:  # in place, to touch no new memory
+            self._scores[rows] = design[rows] @ self.axes
+
+        varies = sum(over_rows(weigh, *Z.shape), varies)
         self.spectrum, self.axes = principal_axes(design)
-        self._scores = design @ self.axes
-        rank = max(min(len(Z), np.count_nonzero(design.any(0))), 1)
+        self._scores = design[:, : len(self.spectrum)]
+        list(over_rows(rotate, *Z.shape))
+        rank = max(min(len(Z), np.count_nonzero(varies)), 1)
         self._penalties = _PENALTIES * (self.spectrum.sum() / rank or 1.0)
 
     def fit(self, Y: Floats, folds: Longs | None = None) -> Line:
@@ -41,15 +52,21 @@ class Ridge:
         response = (Y - level) * self._roots
         along = self._scores.T @ response
         damping = 1 / (self.spectrum[:, None] + self._penalties)
-        freedom = np.maximum(1 - self._shares[:, None] - self._scores**2 @ damping, 1e-12)
+        freedom = np.empty((len(Y), len(self._penalties)))
 
         def residuals(k: int) -> Floats:
             return response - self._scores @ (along * damping[:, k, None])
 
-        losses = sum(
-            (((y[:, None] - self._scores @ (a[:, None] * damping)) / freedom) ** 2).sum(0)
-            for y, a in zip(response.T, along.T, strict=True)
-        )
+        def held_out_losses(rows: slice) -> Floats:
+            scores = self._scores[rows]
+            freedom[rows] = np.maximum(1 - self._shares[rows, None] - scores**2 @ damping, 1e-12)
+            errors = (
+                (y[:, None] - scores @ (a[:, None] * damping)) / freedom[rows]
+                for y, a in zip(response[rows].T, along.T, strict=True)
+            )
+            return np.sum([(own**2).sum(0) for own in errors], axis=0)
+
+        losses = sum(over_rows(held_out_losses, *self._scores.shape))
         # Near interpolation, all held-out errors follow a few residuals, and may be small by luck.
         left, null = damping * self._penalties, max(len(Y) - 1 - len(damping), 0)
         residual_count = ((left**2).sum(0) + null) ** 2 / ((left**4).sum(0) + null + 1e-300)

@@ -8,7 +8,8 @@ from .. import _kernels
 from .._data.tables import read_table
 from .._runtime.batching import batches, systematic_sample
 from .._runtime.checks import listing
-from .._runtime.threads import row_orders, take_rows, thread_count
+from .._runtime.sorting import row_orders
+from .._runtime.threads import take_rows, thread_count
 from .._runtime.types import Floats, Ints
 
 _ESTIMATE_ROWS = 8192
@@ -48,11 +49,11 @@ def exact_tau(columns: Floats, members: Ints, sizes: Ints) -> Floats:
     `members` lists the groups one after another, and `sizes` says how long each is.
     """
     n, n_pairs = columns.shape[1], float(sizes @ (sizes - 1.0)) / 2
-    planes_cost = n * n * (0.06 * len(members) + 0.0008 * n_pairs)
-    counting_cost = n * (30 * len(members) + 12 * n_pairs)
-    if planes_cost < counting_cost + 1e5 and not np.isnan(columns.sum(axis=1)[members]).any():
+    planes_cost = n * n * (0.04 * len(members) + 0.0012 * n_pairs)
+    if planes_cost < 12 * n * n_pairs + 1e5 and not np.isnan(columns.sum(axis=1)[members]).any():
         shifts = np.arange(1, n // 2 + 1, dtype=np.int32)
-        return _kernels.tau_by_planes(columns, members, sizes, shifts, thread_count())
+        ranks = _ranks(columns).astype(float)
+        return _kernels.tau_by_planes(ranks, members, sizes, shifts, thread_count())
     first, second, upper, lower = pairs_within(sizes)
     tau = np.ones(int(sizes @ sizes.astype(np.int64)))
     tau[upper] = tau[lower] = tau_of_pairs(columns[members], first, second)
@@ -72,6 +73,7 @@ def tau_of_pairs(columns: Floats, first: Ints, second: Ints) -> Floats:
 def estimated_tau(columns: Floats, members: Ints, sizes: Ints) -> Floats:
     """As `exact_tau` in O(1) of n, from an even spread of the pairs of rows. Gaps count as ties.
 
+    The columns must be on a scale that single precision resolves, as normal scores are.
     Comparing each row with 128 others adds under 4% to tau's sampling variance.
     """
     if columns.shape[1] > _ESTIMATE_ROWS:
@@ -97,11 +99,5 @@ def pairs_within(sizes: Ints) -> tuple[Ints, Ints, np.ndarray, np.ndarray]:
 
 def _ranks(columns: Floats) -> Ints:
     """Each column's dense ranks, with -1 for a gap."""
-    order = row_orders(columns)
-    ordered = np.take_along_axis(columns, order, 1)
-    dense = np.zeros(columns.shape, np.int32)
-    np.cumsum(ordered[:, 1:] != ordered[:, :-1], axis=1, out=dense[:, 1:])
-    dense[np.isnan(ordered)] = -1
-    ranks = np.empty_like(dense)
-    np.put_along_axis(ranks, order, dense, 1)
-    return ranks
+    columns = np.ascontiguousarray(columns)
+    return _kernels.dense_ranks(columns, row_orders(columns), thread_count())

@@ -1,4 +1,4 @@
-"""BLAS on one thread while an estimator works.
+"""BLAS on one thread while the library works.
 
 Its own threads would change the order of its sums, and so the fit, and on matrices of our size
 they mostly fight OpenMP's for the cores. The setting is the whole process's, so concurrent calls
@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 from .threads import threads
 
@@ -59,6 +57,9 @@ def _set_threads(library: Any, count: int) -> None:
 
 @cache
 def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  # its BLAS must be loaded to be found
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 

@@ -2,49 +2,76 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .batching import batches
 from .progress import steps
-from .threads import thread_count, threads
+from .threads import thread_count, thread_source
 from .types import Floats
 
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 512, 2048
+_BLOCKS = 16
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+class _Team:
+    """Shares the caller's threads among the tasks that are not finished."""
+
+    def __init__(self, n_tasks: int) -> None:
+        total = thread_count()  # OpenMP's own limit can be read only in this thread
+        self._total = thread_source.get() or (lambda: total)
+        self._unfinished = [None] * n_tasks  # popping is atomic
+        self.size, self.cancelled = min(total, n_tasks), False
+
+    def share(self) -> int:
+        """Every kernel call asks, so a long task hears of Ctrl-C, or of another's failure."""
+        if self.cancelled:
+            raise CancelledError
+        return max(1, self._total() // max(1, min(self.size, len(self._unfinished))))
+
+    def run(self, function: Callable[[_Item], _Result], item: _Item) -> _Result:
+        thread_source.set(self.share)
+        try:
+            return function(item)
+        finally:
+            self._unfinished.pop()
 
 
 def thread_map(
     function: Callable[[_Item], _Result], items: Sequence[_Item], label: str, worth_it: bool = True
 ) -> Iterator[_Result]:
-    """`function` of each item, in order. Each call must be short, since Ctrl-C waits for it."""
-    count = min(thread_count(), len(items))
-    if count < 2 or not worth_it:
+    """`function` of each item, in order."""
+    if not worth_it or len(items) < 2 or (team := _Team(len(items))).size < 2:
         yield from map(function, steps(items, label))
         return
-    each = thread_count() // count
-
-    def work(item: _Item) -> _Result:
-        with threads(each):
-            return function(item)
-
     # Only a few results wait to be read at any time, which bounds their memory.
     pending: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(count) as pool:
-        for item in steps(items, label):
-            pending.append(pool.submit(work, item))
-            if len(pending) > count:
+    with ThreadPoolExecutor(team.size) as pool:
+        try:
+            for item in steps(items, label):
+                pending.append(pool.submit(copy_context().run, team.run, function, item))
+                if len(pending) > 2 * team.size:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            team.cancelled = True
+            pool.shutdown(cancel_futures=True)
+
+
+def together(*calls: Callable[[], Any], worth_it: bool = True) -> list[Any]:
+    """The results of independent calls, which may be long and unequal. Put the longest first."""
+    return list(thread_map(lambda call: call(), calls, "fitting", worth_it))
 
 
 def by_blocks(function: Callable[[Floats], Floats], X: Floats) -> Floats:
     """`function` of the rows, in blocks that are the same at any thread count."""
-    if len(X) <= _BLOCK_ROWS:
+    if len(X) <= _BLOCK_ROWS[0]:
         return function(X)
-    blocks = [X[rows] for rows in batches(len(X), _BLOCK_ROWS)]
-    return np.concatenate(list(thread_map(function, blocks, "predicting")))
+    size = np.clip(len(X) // _BLOCKS, *_BLOCK_ROWS)
+    count = 2 * -(-len(X) // (2 * size))  # even, and so equal work for two threads
+    return np.concatenate(list(thread_map(function, np.array_split(X, count), "predicting")))

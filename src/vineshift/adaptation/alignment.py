@@ -115,6 +115,9 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
 def _own_values(bank: MarginBank, rows: Rows, columns: list[int]) -> MarginBank:
     """Those margins, the discrete ones without the values that only the other domain has."""
 
+    if not bank.is_discrete[columns].any():
+        return bank.take(columns)
+
     def margin(j: int) -> MarginBank:
         if not bank.is_discrete[j]:
             return bank.single(j)

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from .._recipe import Recipe
-from .._runtime.progress import steps
 from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import MarginBank
 from ..margins.training import Training
@@ -18,7 +17,7 @@ from ..shift.evidence import Evidence
 from ..shift.policy import TwoDomains
 from ..shift.report import ShiftReport
 from ..vine.structure import Links
-from .blending import blended_margin
+from .blending import blended_margins
 from .margins import fit_both
 
 # The source's total weight over the target's. Pooling is always a candidate as well.
@@ -73,14 +72,7 @@ class Shrinking(TwoDomains):
         training = self._pooled
 
         def blend(columns: list[int], source: MarginBank) -> MarginBank:
-            return MarginBank.join(
-                [
-                    blended_margin(
-                        training, recipe, j, source.single(j), self._folds, self._trust[j]
-                    )
-                    for j in steps(columns, "margins")
-                ]
-            )
+            return blended_margins(training, recipe, columns, source, self._folds, self._trust)
 
         self.source_bank, bank, scores = fit_both(training, recipe, self._moved, blend, self._known)
         return bank, scores

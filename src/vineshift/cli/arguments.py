@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .. import __version__
+from .. import __version__, has_openmp, instruction_set
 from .console import BAD_INPUT, SHIFTED
 
 KINDS = ("regressor", "classifier", "density", "aligner")
@@ -25,7 +25,8 @@ def build_parser() -> ArgumentParser:
         description="Find what changed between two tables, and adapt a model to the change.",
         epilog="Try: vineshift demo",
     )
-    parser.add_argument("--version", action="version", version=f"vineshift {__version__}")
+    build = f"{instruction_set}, {'OpenMP' if has_openmp else 'no OpenMP'}"
+    parser.add_argument("--version", action="version", version=f"vineshift {__version__} ({build})")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, parts in (
         ("shift", "report what changed between two tables", (_shift, _domains, _reading)),

@@ -87,6 +87,7 @@ class Adapting:
     transfer: Transfer | None = None
     has_source: bool = True
     readings: tuple[Floats, Floats] | None = None  # of the standards: the source's, and held out
+    report: ShiftReport | None = None  # on the domains, if it is known and they have no transfer
 
     def with_standards(self, standards: Any) -> Adapting:
         """Without other target rows, the standards are the target."""
@@ -134,8 +135,8 @@ class Adapting:
         )
 
     def weighed(self) -> list[tuple[Average, Corrected | None]]:
-        domains, report = self.transferred, self._report(self.transferred)
-        settings = self.settings
+        domains, settings = self.transferred, self.settings
+        report = self.report or report_on(domains, settings)
         if self.own and self.table is None:  # the model cannot be asked about earlier batches again
             settings = replace(settings, assume="population")
 
@@ -156,7 +157,9 @@ class Adapting:
         if self.domains.target is None:
             return [plain_predictor(*part) for part in parts], [None] * len(parts)
         weighed, models, checked = self.weighed(), list[Predictor](), list[Checked | None]()
-        report = self._report(self.domains) if self.transfer else weighed[0][0].target.report
+        report = weighed[0][0].target.report
+        if self.transfer:
+            report = report_on(self.domains, self.settings)
         for (domains, learned), (prior, corrected) in zip(parts, weighed, strict=True):
             added = _log_growth(learned.source, *self.readings) if self.readings else 0.0
             model = adapted_predictor(domains, self.settings, learned, prior, corrected, added)
@@ -179,11 +182,10 @@ class Adapting:
             has_source=self.has_source,
         )
 
-    def _report(self, domains: Domains) -> ShiftReport:
-        """Several responses share the tests of the inputs."""
-        return shift_report(
-            domains.inputs_alone() if domains.further else domains, self.settings.alpha
-        )
+
+def report_on(domains: Domains, settings: Settings) -> ShiftReport:
+    """Several responses share the tests of the inputs."""
+    return shift_report(domains.inputs_alone() if domains.further else domains, settings.alpha)
 
 
 def _after_standards(found: Validation) -> Validation:

@@ -17,7 +17,7 @@ from .._io.records import Record
 from .._recipe import recipe_for
 from .._runtime.blas import working
 from .._runtime.checks import check_count, check_fraction, check_option, generator
-from .._runtime.tasks import by_blocks
+from .._runtime.tasks import by_blocks, thread_map, together
 from .._runtime.types import Floats, Longs, Name, Seed
 from ..adaptation.sources import SourceRows
 from ..adaptation.tracking import Track, read_batch
@@ -26,7 +26,7 @@ from ..shift.report import ShiftReport
 from ..supervised.fit import Learned, Settings, labelled_rows, learn_source
 from ..supervised.target import ASSUMPTIONS
 from ..supervised.validation import Validation
-from ._adapting import Adapting, Checked, Setup, check_track, imagined_source
+from ._adapting import Adapting, Checked, Setup, check_track, imagined_source, report_on
 from ._base import VineEstimator
 from ._inputs import Inputs, as_table
 from ._own import OwnModel
@@ -215,11 +215,17 @@ class SupervisedEstimator(VineEstimator):
         if own is not None:
             own, predictions = own.fitted(X, replace(domains, source=source))
             source = replace(source, own=predictions)
+        labelled, table = replace(domains, source=source), X if X_target is None else X_target
+        domains = labelled if own else domains
+        tested = domains.target is not None and standards is None
         with working(self.n_threads):
-            learned = _learn(replace(domains, source=source), settings)
-            domains = replace(domains, source=source) if own else domains
-            table = X if X_target is None else X_target
-            job = Adapting(domains, settings, learned, own, table).with_standards(standards)
+            learned, report = together(
+                lambda: _learn(labelled, settings),
+                lambda: report_on(domains, settings) if tested else None,
+                worth_it=tested,
+            )
+            job = Adapting(domains, settings, learned, own, table, report=report)
+            job = job.with_standards(standards)
         return job, SourceRows.of(domains.schema, source, len(source))
 
     def _read(
@@ -397,7 +403,8 @@ class SupervisedEstimator(VineEstimator):
 
 
 def _learn(domains: Domains, settings: Settings) -> list[Learned]:
-    return [learn_source(part, settings) for part in domains.by_response()]
+    parts = list(domains.by_response())
+    return list(thread_map(lambda part: learn_source(part, settings), parts, "responses"))
 
 
 def _frozen(model: Any) -> Any:

@@ -27,7 +27,7 @@ class MarginBank(Record, tag="margin_bank"):
 
     def check(self) -> None:
         expect(len(self.ends) and self.widest.shape == (len(self.ends),), "margins")
-        expect(self._kernel and self.starts[-1] == len(self.knots), "margins")
+        expect(self.kernel and self.starts[-1] == len(self.knots), "margins")
         expect(np.isfinite(self.knots), "margin knots")
         expect(np.abs(self.knots[:, :2]) <= [1e200, FAR + 1], "margin knots")
         rises = np.diff(self.knots[:, :2], axis=0) >= 0
@@ -55,10 +55,13 @@ class MarginBank(Record, tag="margin_bank"):
         return MarginBank(knots, starts, self.ends[j : j + 1], self.widest[j : j + 1])
 
     def take(self, columns: Iterable[int]) -> MarginBank:
-        return MarginBank.join([self.single(j) for j in columns])
+        chosen = list(columns)
+        if chosen == list(range(len(self))):
+            return self
+        return MarginBank.join([self.single(j) for j in chosen])
 
     @cached_property
-    def _kernel(self) -> _kernels.Margins:
+    def kernel(self) -> _kernels.Margins:
         return _kernels.Margins(self.knots, self.starts, self.ends)
 
     @cached_property
@@ -73,7 +76,8 @@ class MarginBank(Record, tag="margin_bank"):
     @cached_property
     def is_discrete(self) -> Flags:
         """Whether each margin has atoms and nothing else."""
-        smooth = np.r_[(np.diff(self.knots[:, :2], axis=0) > 0).all(1), False]
+        x, z = self.knots[:, :2].T
+        smooth = np.r_[(x[1:] > x[:-1]) & (z[1:] > z[:-1]), False]
         smooth[self.starts[1:] - 1] = False
         return ~np.logical_or.reduceat(smooth, self.starts[:-1])
 
@@ -88,7 +92,7 @@ class MarginBank(Record, tag="margin_bank"):
         An atom or whole number covers an interval of scores, any other value a point, and a gap
         is NaN. The log-density is each row's sum over its point cells. `upper` may be `lower`.
         """
-        return self._kernel.scores(X, self.has_intervals, thread_count())
+        return self.kernel.scores(X, self.has_intervals, thread_count())
 
     def scores(self, X: Floats) -> Floats:
         """One normal score a cell, d x n: an interval gives its median. Gaps stay NaN."""
@@ -108,7 +112,7 @@ class MarginBank(Record, tag="margin_bank"):
 
     def values(self, scores: Floats) -> Floats:
         """The n x d values at d x n normal scores."""
-        return self._kernel.values(scores, thread_count())
+        return self.kernel.values(scores, thread_count())
 
 
 def piecewise_linear(values: Floats, scores: Floats) -> MarginBank:

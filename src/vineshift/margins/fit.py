@@ -7,7 +7,8 @@ import numpy as np
 from .. import _kernels
 from .._numerics.bandwidth import rule_of_thumb
 from .._runtime.batching import batches
-from .._runtime.threads import row_orders, sorted_rows, thread_count
+from .._runtime.sorting import row_orders, sorted_rows
+from .._runtime.threads import thread_count
 from .._runtime.types import Floats
 from .bank import (
     HIGH_BOUND,
@@ -31,7 +32,7 @@ _EDGE_MASS = 1e-13
 
 def adaptive_kde(ordered: Floats, weights: Floats | None, heavy_tails: bool = True) -> MarginBank:
     """The default smoother. Without `heavy_tails` the variance is always finite."""
-    return _fit_in_batches(ordered, weights, None, heavy_tails, 2e5 + 5 * ordered.shape[1])
+    return _fit_in_batches(ordered, weights, None, heavy_tails, 1.5e5 + 5 * ordered.shape[1])
 
 
 def fixed_kde(ordered: Floats, weights: Floats | None) -> MarginBank:
@@ -97,13 +98,19 @@ def fit_margins(
     )
 
 
+def on_support(training: Training, j: int, smooth: MarginBank) -> MarginBank:
+    """A smooth margin of column j, with that column's steps and bounds."""
+    support = training.supports.get(j, Support())
+    return _on_support(smooth, support, training.columns[j], training.weights)
+
+
 def _smooth_part(
     training: Training, j: int, support: Support, weights: Floats | None
 ) -> tuple[Floats, Floats | None]:
     """The values that are not atoms, with those near a closed end mirrored in it."""
     x = training.spread(j) if support.whole else training.columns[j]
     if not support.reshaped:
-        return x, weights
+        return (x, weights) if weights is None else (x[weights > 0], weights[weights > 0])
     kept = ~(np.isnan(x) | np.isin(x, support.atoms))
     if weights is not None and weights[kept].any():
         kept &= weights > 0
@@ -124,7 +131,7 @@ def _sorted_together(parts: list[tuple[Floats, Floats | None]]) -> tuple[Floats,
     values = np.full((len(parts), max(len(x) for x, _ in parts)), np.nan)
     for row, (x, _) in zip(values, parts, strict=True):
         row[: len(x)] = x
-    if all(w is None for _, w in parts):
+    if all(w is None or (w == 1).all() for _, w in parts):
         return sorted_rows(values), None
     weights, order = np.zeros(values.shape), row_orders(values)
     for row, (x, w) in zip(weights, parts, strict=True):

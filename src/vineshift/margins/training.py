@@ -10,7 +10,8 @@ import numpy as np
 from .. import _kernels
 from .._data.copies import settle_copies
 from .._data.schema import Schema
-from .._runtime.threads import sorted_rows, thread_count
+from .._runtime.sorting import sorted_rows
+from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .bank import STEP, MarginBank, inside
 from .latent import COARSE_SHARE, place_in_cells

@@ -12,8 +12,8 @@ import numpy as np
 from .._data.schema import Schema
 from .._numerics.mixing import log_mixture
 from .._recipe import Recipe
+from .._runtime.sorting import sorted_rows
 from .._runtime.tasks import thread_map
-from .._runtime.threads import sorted_rows
 from .._runtime.types import Floats, Longs
 from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins

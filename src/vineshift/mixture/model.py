@@ -12,6 +12,7 @@ from .._data.schema import UNSEEN, Schema
 from .._io.markup import Section, as_html, as_text
 from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
+from .._runtime.blas import working
 from .._runtime.checks import check_count, generator
 from .._runtime.types import Floats, Name, Seed
 from ..margins.training import Training
@@ -85,8 +86,6 @@ class VineMixture(Record, tag="vine-mixture"):
         size, rng = read_size(n_components), generator(random_state)
         recipe = recipe_for("auto", max_trees)
         training, schema = read_training(X, recipe, sample_weight, kinds, bounds)
-        from .._runtime.blas import working  # its dependencies are not those of a plain vine
-
         with working(None):
             return cls.fit(training, Vine.fit(training, schema, recipe), recipe, size, rng)
 

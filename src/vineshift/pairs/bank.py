@@ -16,7 +16,7 @@ from .._runtime.types import Floats, Floats32, Longs
 
 INDEPENDENT, GAUSSIAN, TABULATED, EXACT_KDE, FINE = range(5)
 FAMILIES = ("independence", "gaussian", "nonparametric", "kde", "nonparametric")
-FINE_GRID, FINE_STEP = 256, 1 / 32
+FINE_GRID = 256
 LOG_PDF, PDF, HFUNC, HINV = range(4)
 NO_TABLES = np.empty((0, 2, 64, 64), np.float32)
 NO_FINE_TABLES = np.empty((0, 2, FINE_GRID, FINE_GRID), np.float32)

@@ -12,7 +12,6 @@ from .._data.copies import settle_copies
 from .._io.records import Record, expect
 from .._numerics.tau import kendall_tau
 from .._recipe import recipe_for
-from .._runtime.batching import batches
 from .._runtime.checks import (
     as_floats,
     check_count,
@@ -24,10 +23,8 @@ from .._runtime.checks import (
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Seed
 from .bank import FAMILIES, GAUSSIAN, HFUNC, HINV, LOG_PDF, PDF, PairBank
+from .cumulative import CdfTable, cdf_table
 from .fit import Edges, fit_exact_kde
-
-_CDF_ROWS = 4096
-_CDF_NODES, _CDF_WEIGHTS = np.polynomial.legendre.leggauss(24)
 
 
 class PairCopula(Record, tag="pair_copula"):
@@ -146,11 +143,9 @@ class PairCopula(Record, tag="pair_copula"):
         return self._evaluate(HINV, 1, u)
 
     def cdf(self, u: Any) -> Floats:
-        """P(U1 <= u1, U2 <= u2), by quadrature of an h-function."""
+        """P(U1 <= u1, U2 <= u2), from a table that the first call builds."""
         points = check_probabilities(_points(u), "u")
-        points = points[:, ::-1] if self.flipped else points
-        parts = [self._integrate(points[part]) for part in batches(len(points), _CDF_ROWS)]
-        return np.concatenate(parts).clip((points.sum(1) - 1).clip(0), points.min(1))
+        return self._cdf(points[:, ::-1] if self.flipped else points)
 
     def sample(self, n: int, random_state: Seed = None) -> Floats:
         """`n` random points."""
@@ -175,16 +170,9 @@ class PairCopula(Record, tag="pair_copula"):
         points = _points(u)[:, ::-1] if self.flipped else _points(u)
         return self.bank.evaluate(0, side ^ self.flipped, quantity, points, scores=False)
 
-    def _integrate(self, points: Floats) -> Floats:
-        """Under strong dependence h is nearly a step, so the range is split at the ridge."""
-        first, second = points.T
-        ridge = np.minimum(first, second if self.bank.parameters[0, 0] >= 0 else 1 - second)
-        starts, widths = np.array([0 * ridge, ridge]), np.array([ridge, first - ridge])
-        nodes = np.empty((2, *starts.shape, len(_CDF_NODES)))
-        nodes[0] = starts[..., None] + widths[..., None] * (_CDF_NODES + 1) / 2
-        nodes[1] = second[:, None]
-        h = self.bank.evaluate(0, 0, HFUNC, nodes.reshape(2, -1).T, scores=False)
-        return np.einsum("pik,k,pi->i", h.reshape(nodes.shape[1:]), _CDF_WEIGHTS / 2, widths)
+    @cached_property
+    def _cdf(self) -> CdfTable:
+        return cdf_table(self.bank)
 
 
 def _points(u: Any) -> Floats:

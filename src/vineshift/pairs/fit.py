@@ -12,12 +12,12 @@ from .._numerics.bandwidth import rule_of_thumb
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Ints
 from .bank import EXACT_KDE, FINE, INDEPENDENT, NO_POINTS, NO_TABLES, PairBank
-from .fine import fit_fine
 
 NO_CLIP = (-1e6, 1e6)
 _FINE_ROWS = 2000
 _SHARP = 7  # 0.7 over the mean bandwidth, whose least is 0.075
 _MOST_FINE = 16  # in a tree
+_SCREEN = 0.5  # standard deviations of the smooth test
 _GAUSSIAN_ONLY, _GAIN_ONLY, _FULL_FIT = range(3)
 
 
@@ -35,6 +35,7 @@ class Edges:
     weights: Floats | None = None
     n_source: int = 0
     source_weight: Floats | None = None
+    screened: bool = False  # whether no table is tried on a weak pair that looks Gaussian
 
     @property
     def source_weights(self) -> Floats:
@@ -80,18 +81,21 @@ def fit_stacked(edges: Edges) -> FittedPairs:
 def _refined(fitted: FittedPairs, edges: Edges) -> FittedPairs:
     """With fine tables where many rows leaned on the narrowest kernel, and gain by them."""
     assert fitted.influence is not None
-    weights = np.ones(edges.scores.shape[1]) if edges.weights is None else edges.weights
+    weight = edges.scores.shape[1] if edges.weights is None else edges.weights.sum()
+    influence = fitted.influence[:, 0]
+    sharp = np.flatnonzero(influence * weight * np.maximum(edges.source_weights, 1) > _SHARP)
     finer: dict[int, PairBank] = {}
-    for e in np.flatnonzero(fitted.influence[:, 0] * weights.sum() > _SHARP).tolist():
-        a, b, own = edges.scores[edges.first[e]], edges.scores[edges.second[e]], weights.copy()
-        own[: edges.n_source] *= edges.source_weights[e]
-        rows, usual = np.flatnonzero((own > 0) & ~np.isnan(a + b)), fitted.bank.single(e)
-        own, sharp = own[rows], fitted.influence[e, 0] * own[rows].sum() > _SHARP
-        enough = sharp and own.sum() ** 2 >= _FINE_ROWS * (own @ own) and len(finer) < _MOST_FINE
-        if enough and (found := fit_fine(a[rows], b[rows], own, usual)):
-            kinds = np.array([FINE], np.int8)
-            finer[e] = usual.replace(kinds=kinds, tables=NO_TABLES, fine=found.tables[None])
-            fitted.gains[e] += found.lead
+    while len(sharp) and (room := _MOST_FINE - len(finer)):
+        chosen, sharp = sharp[:room].astype(np.int32), sharp[room:]
+        tables, leads = _kernels.refine_pairs(
+            fitted.bank.kernel, chosen, edges.scores, edges.first, edges.second, edges.weights,
+            edges.n_source, edges.source_weights, _FINE_ROWS, _SHARP / influence[chosen],
+            thread_count(),
+        )  # fmt: skip
+        fitted.gains[chosen] += leads
+        for k in np.flatnonzero(leads).tolist():
+            usual, kinds = fitted.bank.single(e := int(chosen[k])), np.array([FINE], np.int8)
+            finer[e] = usual.replace(kinds=kinds, tables=NO_TABLES, fine=tables[k : k + 1])
     if not finer:
         return fitted
     banks = [finer.get(e) or fitted.bank.single(e) for e in range(len(fitted.bank))]
@@ -116,6 +120,7 @@ def _fit(edges: Edges, mode: int) -> FittedPairs:
         edges.n_source,
         edges.source_weights,
         mode,
+        _SCREEN if edges.screened else -np.inf,
         thread_count(),
     )
     bank = PairBank(kinds, parameters, tables, NO_POINTS, np.zeros(len(kinds) + 1, np.int64))

@@ -6,7 +6,8 @@ import numpy as np
 
 from .. import _kernels
 from .._io.records import Record, expect
-from .._runtime.threads import sorted_rows, thread_count
+from .._runtime.sorting import sorted_rows
+from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .features import BINS, LEVELS
 

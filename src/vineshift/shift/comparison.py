@@ -11,6 +11,7 @@ import numpy as np
 from .. import _kernels
 from .._rows.blocks import Blocks
 from .._rows.dependence import Dependence
+from .._runtime.tasks import thread_map
 from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Ints, Longs
 from . import features
@@ -23,7 +24,7 @@ from .evidence import (
     variance_along,
 )
 from .features import BINS, LEVELS
-from .ranks import Ranks, factor_batches
+from .ranks import Ranks, factor_batches, map_factors
 
 _FEWEST_ROWS = 2, 8  # a domain, to test a margin and a copula
 _FEWEST_BLOCKS = 5  # or groups, a domain, to test a copula
@@ -36,17 +37,16 @@ def compare_margins(ranks: Ranks) -> Evidence:
     """Each column's test, on pooled ranks. A change in the share of gaps counts."""
     kinds = [np.flatnonzero(kind) for kind in (~ranks.nominal, ranks.nominal) if kind.any()]
     size = max(sum(ranks.sizes), BINS * LEVELS)
-    parts = (
-        _margins(ranks, kind[part]) for kind in kinds for part in factor_batches(len(kind), size)
-    )
+    columns = [kind[part] for kind in kinds for part in factor_batches(len(kind), size)]
+    parts = thread_map(partial(_margins, ranks), columns, "testing")
     return Evidence.joined(parts)[np.argsort(np.concatenate(kinds))]
 
 
 def compare_copulas(ranks: Ranks, pairs: Ints) -> Evidence:
     """The test of each pair of columns (E x 2), on each domain's own ranks."""
     pairs = np.ascontiguousarray(pairs, np.int32).reshape(-1, 2)
-    parts = factor_batches(len(pairs), max(sum(ranks.sizes), 16 * _DRAWS))
-    return Evidence.joined(_copulas(ranks, pairs[part]) for part in parts)
+    size = max(sum(ranks.sizes), 16 * _DRAWS)
+    return Evidence.joined(map_factors(lambda part: _copulas(ranks, pairs[part]), len(pairs), size))
 
 
 def _margins(ranks: Ranks, columns: Longs) -> Evidence:

@@ -16,6 +16,7 @@ from .._data.levels import with_ordered_levels
 from .._data.schema import Schema
 from .._data.text import seldom_repeats
 from .._recipe import Recipe, recipe_for
+from .._runtime.blas import working
 from .._runtime.checks import check_count, check_effect, check_fraction, check_option
 from .._runtime.types import Flags, Floats, Ints
 from ..vine.structure import Links, edge_labels, heaviest_trees
@@ -94,7 +95,8 @@ def detect_shift(
         names=("X_source", "y_source"),
     )
     options = {"block_length": block_length, "min_effect": min_effect, "control": control}
-    return shift_report(domains, alpha, check_count(max_trees, "max_trees"), **options)
+    with working(None):
+        return shift_report(domains, alpha, check_count(max_trees, "max_trees"), **options)
 
 
 def shift_report(domains: Domains, alpha: float, max_trees: int = 1, **options: Any) -> ShiftReport:

@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import _kernels
 from .._recipe import Recipe
-from .._runtime.threads import row_orders, thread_count
+from .._runtime.sorting import row_orders
+from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Ints
 from ..margins.training import Training
 from ..pairs.fit import Edges, FittedPairs

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,14 +13,17 @@ from .._rows import serial
 from .._rows.blocks import Blocks
 from .._rows.dependence import Dependence
 from .._runtime.batching import batches, systematic_sample
-from .._runtime.threads import row_orders, thread_count
+from .._runtime.sorting import row_orders
+from .._runtime.tasks import thread_map
+from .._runtime.threads import thread_count
 from .._runtime.types import Flags, Floats, Ints, Longs
 from . import features
 from .binning import level_places
 from .features import BINS
 from .strengths import pair_strengths
 
-_CELLS_PER_CALL = 2**22
+_Result = TypeVar("_Result")
+_CELLS_PER_TASK = 2**18
 _TAU_ROWS = 2**16  # a domain, which gives tau to 0.003
 _TREE_ROWS = 4096  # a domain, to choose the tree
 
@@ -50,11 +54,14 @@ class Ranks:
         self.sizes = n, m = len(source), len(target)
         d = source.shape[1]
         self.nominal, self.optional = (np.isin(np.arange(d), list(c)) for c in (nominal, optional))
-        tables: list[np.ndarray] = []
-        for columns in factor_batches(d, n + m):
+
+        def rank(columns: slice) -> tuple[np.ndarray, ...]:
             sides = [_kernels.transposed(X[:, columns], thread_count()) for X in (source, target)]
             values = np.concatenate(sides, axis=1)
-            parts = _kernels.rank_domains(values, row_orders(values), n, thread_count())
+            return _kernels.rank_domains(values, row_orders(values), n, thread_count())
+
+        tables, every = list[np.ndarray](), list(factor_batches(d, n + m))
+        for columns, parts in zip(every, map_factors(rank, d, n + m), strict=True):
             # Filled batch by batch: one copy of them all at the end could not be interrupted.
             tables = tables or [np.empty((d, *part.shape[1:]), part.dtype) for part in parts]
             for table, part in zip(tables, parts, strict=True):
@@ -84,13 +91,21 @@ class Ranks:
 
     def taus(self, pairs: Ints) -> Floats:
         """Kendall's tau-b of each pair in each domain, E x 2. It describes; no test reads it."""
-        taus = np.empty((len(pairs), 2))
-        for side, n in enumerate(self.sizes):
-            ranks = self._tied.take(side * self.sizes[0] + systematic_sample(n, _TAU_ROWS), axis=1)
-            for part in factor_batches(len(pairs), 2 * n):
-                first, second = np.ascontiguousarray(pairs[part].T, np.int32)
-                taus[part, side] = _kernels.tau_by_counting(ranks, n, first, second, thread_count())
-        return taus
+        sides = [
+            self._tied.take(side * self.sizes[0] + systematic_sample(n, _TAU_ROWS), axis=1)
+            for side, n in enumerate(self.sizes)
+        ]
+
+        def taus(part: slice) -> Floats:
+            first, second = np.ascontiguousarray(pairs[part].T, np.int32)
+            return np.column_stack(
+                [
+                    _kernels.tau_by_counting(ranks, n, first, second, thread_count())
+                    for ranks, n in zip(sides, self.sizes, strict=True)
+                ]
+            )
+
+        return np.concatenate(list(map_factors(taus, len(pairs), sum(self.sizes))))
 
     def strengths(self) -> Floats:
         """How much each pair of columns deserves a test: d x d."""
@@ -112,14 +127,12 @@ class Ranks:
         """Of each column's place and spread: 2 x d x scales."""
         n, total = self.sizes[0], sum(self.sizes)
         table, scales = features.eigenfunctions()[:, :2], max(1, total.bit_length() - 3)
-        parts = [
-            [
-                serial.serial_scores(self.bins[columns], rows, table, scales)
-                for rows in (slice(0, n), slice(n, total))
-            ]
-            for columns in factor_batches(len(self.bins), total)
-        ]
-        return np.concatenate(parts, axis=1)
+
+        def scores(columns: slice) -> list[Floats]:
+            sides = slice(0, n), slice(n, total)
+            return [serial.serial_scores(self.bins[columns], rows, table, scales) for rows in sides]
+
+        return np.concatenate(list(map_factors(scores, len(self.bins), total)), axis=1)
 
     def _bin_levels(self, column: int, codes: Floats) -> None:
         """Bin a category column by its levels, the commonest first."""
@@ -132,4 +145,11 @@ class Ranks:
 
 def factor_batches(count: int, cells_each: int) -> Iterator[slice]:
     """At least one slice, so that an empty job still gives arrays of the right shape."""
-    return batches(max(count, 1), max(min(thread_count(), 8), _CELLS_PER_CALL // cells_each))
+    return batches(max(count, 1), _CELLS_PER_TASK // cells_each)
+
+
+def map_factors(
+    function: Callable[[slice], _Result], count: int, cells_each: int
+) -> Iterator[_Result]:
+    """`function` of each of those slices, on all threads."""
+    return thread_map(function, list(factor_batches(count, cells_each)), "testing")

@@ -6,8 +6,10 @@ import numpy as np
 
 from .. import _kernels
 from .._runtime.batching import batches
+from .._runtime.tasks import thread_map
 from .._runtime.types import Floats, Floats32
 
+_MOST_COLUMNS = 160  # a task
 _SCREEN_LEVEL = 0.003  # the chance that, with no shift, any pair is promoted
 
 
@@ -28,8 +30,9 @@ def pair_strengths(scores: Sequence[Floats32], shares: Floats, independent: Floa
     bar = float(-_kernels.ndtri(_SCREEN_LEVEL / d**2))
     least = max(0.2, 0.5 * bar * float(np.sqrt((1 / independent.max(0)).sum())))
     strengths = np.empty((d, d))
-    step = max(1, min(2**22 // d, 2**33 // sum(side.size for side in scores)))
-    for part in batches(d, step):
+    step = max(1, min(_MOST_COLUMNS, 2**33 // sum(side.size for side in scores)))
+
+    def fill(part: slice) -> None:
         products = [side[part] @ side.T for side in scores]
         strengths[part] = np.abs(products[0] + products[1]) * pooled[part, None] * pooled
         before, after = (own[k, part, None] * products[k] * own[k] for k in (0, 1))
@@ -39,4 +42,6 @@ def pair_strengths(scores: Sequence[Floats32], shares: Floats, independent: Floa
         error = np.sqrt((1.2 / np.maximum(rows - 3, 1e-9)).sum(1))
         apart = np.abs(np.arctanh(both[1]) - np.arctanh(both[0])) > bar * error
         strengths[a[apart], b[apart]] = np.abs(both).max(0)[apart]
+
+    list(thread_map(fill, list(batches(d, step)), "choosing pairs"))
     return strengths

@@ -15,6 +15,8 @@ from scipy.special import chdtri
 
 from .. import _kernels
 from .._rows.serial import STEADY
+from .._runtime.batching import batches
+from .._runtime.tasks import thread_map
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .blocks import long_run_spread
@@ -25,6 +27,7 @@ from .ranks import Ranks
 _LEVEL_SHARE = 0.2  # of a margin's significance level
 WHOLE = (0, -1)  # the onset of a change that covers all rows
 _SHORTEST = 4
+_COLUMNS_PER_TASK = 160
 _TAIL_INDEX = 20  # beyond the source's range, scores follow a Pareto tail this heavy
 _CLEAR = 1e-3  # the adjusted p-value at which a stretch stands out from the other rows
 # By a stretch's share of the rows, the log prior odds of a sort against a change. A long change
@@ -53,7 +56,12 @@ class Scan(NamedTuple):
 def scan_margins(ranks: Ranks) -> Scan:
     (n, m), d = ranks.sizes, len(ranks.counts)
     times = _autocorrelation_times(ranks)
-    scores = _source_scores(ranks, np.arange(d), times[:, 0])
+    parts = list(batches(d, _COLUMNS_PER_TASK))
+    scores = np.concatenate(
+        list(
+            thread_map(lambda p: _source_scores(ranks, np.arange(d)[p], times[p, 0]), parts, "scan")
+        )
+    )
     scales = max(1, (m // _SHORTEST).bit_length()) if ranks.dependence.in_order else 1
     sums, counts = _kernels.scan_stretches(ranks.bins, n, scores, scales, thread_count())
     rows, lengths = counts[:, :, None], counts[:, :, None] >> np.arange(scales)
@@ -117,41 +125,23 @@ def find_stretch(scores: Floats, time: float = 1.0) -> tuple[int, int]:
     x, m = scores[rows], len(rows)
     if m < 2 * _SHORTEST:
         return WHOLE
-    running = np.r_[0, np.cumsum(x)]
-    start, stop = _best_interval(running)
+    running = np.zeros(m + 1)
+    np.cumsum(x, out=running[1:])
+    start, stop = _kernels.best_interval(running)
     length, inside = stop - start, running[stop] - running[start]
-    # A ramp that runs to the last row: the inner product with 1, 2, 3... from each possible start.
-    steps = np.arange(m, 0, -1.0)
-    ramps = np.cumsum((running[-1] - running[:-1])[::-1])[::-1] ** 2
-    ramps /= steps * (steps + 1) * (2 * steps + 1) / 6
     if m - length < max(_SHORTEST, time, m / 20):
         return WHOLE
     contrast = inside / length - (running[-1] - inside) / (m - length)
     error = np.sqrt(min(time / length, 1) + min(time / (m - length), 1))
     if _two_sided(contrast / error) * m / max(length, time) > _CLEAR:
         return WHOLE
+    # A ramp that runs to the last row: the inner product with 1, 2, 3... from each possible start.
+    steps = np.arange(m, 0, -1.0)
+    ramps = np.cumsum((running[-1] - running[:-1])[::-1])[::-1] ** 2
+    ramps /= steps * (steps + 1) * (2 * steps + 1) / 6
     if ramps.max() > inside**2 / length:
         start, stop = int(ramps.argmax()), m
     return int(rows[start]), len(scores) if stop == m else int(rows[stop])
-
-
-def _best_interval(running: Floats) -> tuple[int, int]:
-    """The stretch with the largest squared sum over its length: on a grid, then refined."""
-    m = len(running) - 1
-    fits = []
-    for length in m >> np.arange(m.bit_length() - 1):
-        stops = np.arange(m, length - 1, -(1 + length // 8))
-        squares = (running[stops] - running[stops - length]) ** 2
-        fits.append((squares.max() / length, stops[squares.argmax()] - length))
-    start = max(fits)[1]
-    for _ in range(3):
-        stop = (
-            start
-            + 1
-            + np.argmax((running[start + 1 :] - running[start]) ** 2 / np.arange(1, m - start + 1))
-        )
-        start = np.argmax((running[stop] - running[:stop]) ** 2 / np.arange(stop, 0, -1))
-    return int(start), int(stop)
 
 
 def _trending_in_source(ranks: Ranks) -> Longs:

@@ -11,7 +11,7 @@ from .._data.domains import Rows
 from .._numerics.algebra import softmax
 from .._rows.folds import dependent_folds, variance_shares
 from .._runtime.batching import systematic_sample
-from .._runtime.types import Floats
+from .._runtime.types import Floats, Longs
 from .correction import Correction
 from .hypotheses import CARRIED, FEWEST_LABELS, KINDS, REFITTED, SENSORS, TARGET_ONLY, Hypothesis
 from .labels import atypicality, outlier_weights
@@ -44,10 +44,15 @@ class Average:
         weights[weights < min(_LEAST_UNVERIFIED, weights.max())] = 0
         return cls(target, hypotheses, weights / weights.sum())
 
+    @property
+    def evaluated(self) -> Longs:
+        """The hypotheses but those with next to no weight."""
+        return np.flatnonzero(self.weights >= min(_LEAST_WEIGHT, self.weights.max()))
+
     @cached_property
     def function(self) -> Function:
-        """Of the target's inputs. Hypotheses with next to no weight are not evaluated."""
-        kept = np.flatnonzero(self.weights >= min(_LEAST_WEIGHT, self.weights.max()))
+        """Of the target's inputs."""
+        kept = self.evaluated
         shares = self.weights[kept] * (self.weights.sum() / self.weights[kept].sum())
         return Sum(tuple(self.hypotheses[k].function for k in kept), shares)
 

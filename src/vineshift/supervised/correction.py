@@ -37,7 +37,8 @@ class Correction:
     def __init__(self, target: Target, rows: Floats, labelled: Floats) -> None:
         source, self._standardised = target.source, target.standardised
         k, d = source.sample.Y.shape[1], target.width
-        anchor, learners = Columns(rows.shape[1] - k, rows.shape[1]), Columns(d, rows.shape[1] - k)
+        anchor = Columns(rows.shape[1] - k, rows.shape[1])
+        learners = Columns(target.first_learner, anchor.start)
         Z, own = self._standardised(rows), self._standardised(labelled)
         varies = np.sign(np.ptp(Z, axis=0))
         relevance = source.ensemble.basis.kernel.inverse_lengths

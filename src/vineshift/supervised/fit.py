@@ -22,6 +22,7 @@ from .calibration import (
 )
 from .class_sets import thresholds
 from .drift import Drifting
+from .hypotheses import SENSORS
 from .labels import coverage
 from .model import Columns, Function, Stack, chain
 from .predictive import Noise, Predictor
@@ -125,7 +126,7 @@ def adapted_predictor(
         sets = _class_thresholds(function(target.inputs), corrected, log_error)
     else:
         function, noise, reach = _calibrated(domains, settings, start, prior, corrected, log_error)
-    function = chain(target.to_inputs, function)
+    function = chain(target.to_inputs(_reads_map(prior, corrected)), function)
     validation = validate_target(prior, corrected, function, domains.schema.names)
     return Predictor(
         encoder=_with_given(target.encoder, domains, target.given), function=function, noise=noise,
@@ -134,13 +135,21 @@ def adapted_predictor(
     )  # fmt: skip
 
 
+def _reads_map(prior: Average, corrected: Corrected | None) -> bool:
+    """Whether the prediction may depend on the learners' blend after the map of sensors."""
+    if isinstance(corrected, Drifting):
+        return True
+    averages = [prior, corrected.average] if corrected else [prior]
+    return any(a.hypotheses[k].kind == SENSORS for a in averages for k in a.evaluated)
+
+
 def steady_forecaster(domains: Domains, corrected: Corrected | None) -> Function | None:
     """From a predictor's rows to the part of it that takes the target to be steady, if not all."""
     if not isinstance(corrected, Drifting):
         return None
     target = corrected.average.target
     encoder = _with_given(target.encoder, domains, target.given)
-    return chain(encoder, target.to_inputs, corrected.steady)
+    return chain(encoder, target.to_inputs(), corrected.steady)
 
 
 def _with_given(encoder: Function, domains: Domains, count: int) -> Function:

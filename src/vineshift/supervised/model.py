@@ -166,19 +166,26 @@ class Trees(Function, tag="trees"):
     """A sum of trees on the given columns, packed as the kernels lay them out."""
 
     columns: Longs
-    nodes: Ints
+    words: Longs
+    splits: Ints  # each node's place in `columns`
     values: Floats32  # nodes x k
     shapes: Ints
 
     def __call__(self, X: Floats) -> Floats:
-        inputs = X.astype(np.float32).take(self.columns, axis=1)
-        return _learners.sum_trees(self.nodes, self.values, self.shapes, inputs, thread_count())
+        keys = _learners.tree_keys(np.ascontiguousarray(X), self.columns)
+        nodes = self.words, self.splits, self.values
+        sums = _learners.sum_trees(*nodes, self.shapes, keys, thread_count())
+        return sums[: len(X)]
 
     def check(self) -> None:
         expect(self.columns.ndim == 1 and self.columns >= 0, "tree columns")
-        expect(self.nodes.ndim == self.shapes.ndim == self.values.ndim == 2, "trees")
-        expect(len(self.values) == len(self.nodes) > 0 and np.isfinite(self.values), "trees")
-        expect(_learners.trees_are_sound(self.nodes, self.shapes, len(self.columns)), "trees")
+        expect(
+            self.words.ndim == self.splits.ndim == 1 and self.shapes.ndim == self.values.ndim == 2,
+            "trees",
+        )
+        expect(len(self.values) == len(self.words) > 0 and np.isfinite(self.values), "trees")
+        sound = _learners.trees_are_sound(self.words, self.splits, self.shapes, len(self.columns))
+        expect(sound, "trees")
 
     def width(self, d: int) -> int:
         expect(self.columns < d, "tree columns")
@@ -274,12 +281,13 @@ class Clip(Function, tag="clip"):
 
 
 def soft_clip(x: Floats, low: float, high: float, softness: float | Floats) -> Floats:
-    held = np.clip(x, low, high)
+    """`softness` is one number, or one for each row."""
     if not np.any(softness):
-        return held
-    apart = (np.minimum(np.abs(x - end) / softness, 700) for end in (low, high))
-    lift, drop = (softness * np.log1p(np.exp(-distance)) for distance in apart)
-    return np.clip(held + lift - drop, low, high)
+        return np.clip(x, low, high)
+    rows = np.ascontiguousarray(x if x.ndim == 2 else x[:, None], float)
+    return _learners.soft_clip(rows, low, high, np.full(len(x), np.ravel(softness))).reshape(
+        x.shape
+    )
 
 
 def affine(slope: float, intercept: float) -> Linear:

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import _kernels
+from .. import _kernels, _learners
 from .._data.levels import commonest
 from .._data.schema import Schema
 from .._io.records import expect
 from .._numerics.algebra import row_blocks, squared_norms
 from .._numerics.robust import order_statistics, winsorised_moments
 from .._runtime.batching import systematic_sample
+from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Longs
 from .model import Function
 
@@ -168,14 +169,10 @@ class Standardiser(Function, tag="standardiser"):
         return Standardiser(centre, spread, logged, logs.mean(0), logs.std(0))
 
     def __call__(self, X: Floats) -> Floats:
-        Z = np.subtract(X, self.centre, order="C")
-        np.clip(Z, *self._limits, out=Z)
-        Z /= self.spread
-        if len(self.logged):
-            part = Z[:, self.logged]
-            logs = np.copysign(np.log1p(np.abs(part)), part)
-            Z[:, self.logged] = (logs - self.log_centre) / self.log_spread
-        return Z
+        return _learners.standardise(
+            X, self.centre, self.spread, self.limit, self.logged, self.log_centre, self.log_spread,
+            thread_count(),
+        )  # fmt: skip
 
     def width(self, d: int) -> int:
         expect(self.centre.shape == self.spread.shape == (d,) and self.limit > 0, "scale")
@@ -183,10 +180,6 @@ class Standardiser(Function, tag="standardiser"):
         expect(self.logged.ndim == 1 and (self.logged >= 0) & (self.logged < d), "scale")
         expect(np.r_[self.spread, self.log_spread] > 0, "scale")
         return d
-
-    @cached_property
-    def _limits(self) -> tuple[Floats, Floats]:
-        return -self.limit * self.spread, self.limit * self.spread
 
 
 def _normality(probes: Floats) -> Floats:

@@ -15,7 +15,7 @@ from .._runtime.types import Floats, Longs
 from ..shift.report import ShiftReport
 from .evidence import read_evidence, sensor_map
 from .learners.ensemble import Ensemble
-from .model import Columns, Function, Linear, Mapped, Stack, chain
+from .model import Columns, Function, Linear, Mapped, Stack, chain, constant
 from .preprocessing import Encoder, Imputer, Standardiser
 from .sample import distinct_rows
 from .source import Source
@@ -31,8 +31,9 @@ OwnPredictions = Callable[[Rows, Mapped | None], Floats]
 class Target:
     """Its *features* are the source's, and then indicators of levels and gaps that are new.
 
-    Hypotheses read *inputs*: the features, and then each source learner's prediction. The
-    user's own model comes last among those, followed by its prediction after any map of sensors.
+    Hypotheses read *inputs*: the features, the learners' blend after any map of sensors, and then
+    each source learner's prediction. The user's own model comes last among those, followed by its
+    prediction after that map.
     """
 
     source: Source
@@ -79,15 +80,23 @@ class Target:
         """The number of inputs that come from the user's model."""
         return (len(self.shares) - len(self.source.ensemble.shares)) * self.source.sample.Y.shape[1]
 
-    @cached_property
-    def to_inputs(self) -> Function:
-        """From the features, followed by what is given."""
-        learners, d = chain(self.shared, self.source.ensemble.each), self.width
-        return Stack((Columns(0, d), learners, Columns(d, d + self.given)))
+    @property
+    def first_learner(self) -> int:
+        """Its place among the inputs."""
+        return self.width + (self.source.sample.Y.shape[1] if self.sensors else 0)
+
+    def to_inputs(self, mapped: bool = True) -> Function:
+        """From the features, followed by what is given. Unless `mapped`, that blend is left 0."""
+        ensemble, d = self.source.ensemble, self.width
+        blend = constant(np.zeros(self.first_learner - d))
+        if self.sensors and mapped:
+            blend = self.through(ensemble, self.sensors)
+        parts = blend, chain(self.shared, ensemble.each), Columns(d, d + self.given)
+        return Stack((Columns(0, d), *parts))
 
     def inputs_of(self, rows: Rows) -> Floats:
         given = self.own(rows, self.sensors_in_table) if self.own else rows.X[:, :0]
-        return self.to_inputs(np.hstack([self.encoder(rows.X), given]))
+        return self.to_inputs()(np.hstack([self.encoder(rows.X), given]))
 
     @cached_property
     def inputs(self) -> Floats:
@@ -104,12 +113,13 @@ class Target:
         """From inputs to this weighted mean of the source's learners."""
         k = self.source.sample.Y.shape[1]
         mean = Linear(np.kron(shares[:, None], np.eye(k)).astype(float), np.zeros(k))
-        return chain(Columns(self.width, self.width + len(shares) * k), mean)
+        return chain(Columns(self.first_learner, self.first_learner + len(shares) * k), mean)
 
     def learners(self, sensors: Mapped | None) -> Function:
-        """From inputs to our learners' blend. Without a map, the inputs already hold its parts."""
-        ensemble = self.source.ensemble
-        return self.through(ensemble, sensors) if sensors else self.blend(ensemble.shares)
+        """From inputs to our learners' blend, with the map of sensors or without."""
+        if sensors:
+            return Columns(self.width, self.first_learner)
+        return self.blend(self.source.ensemble.shares)
 
     def through(self, ensemble: Ensemble, sensors: Mapped | None = None) -> Function:
         """From inputs to the prediction of learners that read the source's features."""
@@ -145,5 +155,5 @@ class Target:
     def evidence(self) -> dict[str, float]:
         shares = self.class_shares if self.source.classes else None
         features = self.shared(self.features)
-        predictions = self.inputs[:, self.width : self.inputs.shape[1] - self.given]
+        predictions = self.inputs[:, self.first_learner : self.inputs.shape[1] - self.given]
         return read_evidence(self.source, features, predictions, self.report, self.sensors, shares)

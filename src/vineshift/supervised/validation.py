@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from .._io.records import Record, expect
 from .._runtime.batching import systematic_sample
+from .._runtime.tasks import by_blocks
 from .._runtime.types import Floats, Longs, Name
 from .averaging import Average, Corrected
 from .hypotheses import FEWEST_LABELS, KINDS, NO_CHANGE, TARGET_ONLY
@@ -264,7 +265,7 @@ def _importances(function: Function, features: Floats, origins: Longs, d: int) -
     own, other = rows[::4], rows[np.random.default_rng(0).permutation(len(rows))][::4]
     chosen = groups[origins] == np.arange(groups.max() + 1)[:, None]
     permuted = np.where(chosen[:, None], other, own)
-    moves = function(permuted.reshape(-1, rows.shape[1])).reshape(len(permuted), len(own), -1)
-    moves = moves - predicted[::4]
+    moves = by_blocks(function, permuted.reshape(-1, rows.shape[1]))
+    moves = moves.reshape(len(permuted), len(own), -1) - predicted[::4]
     shares = np.abs(moves).sum((1, 2))[groups] * (scores / np.bincount(groups, scores)[groups])
     return shares / (shares.sum() or 1)

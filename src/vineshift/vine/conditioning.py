@@ -54,7 +54,7 @@ class Sampler:
         if given is not None and (not isinstance(given, Mapping) or given):
             conditions = read_conditions(given, self.schema, self.vines[0].bank, n)
             chances = self._posterior(conditions, rng) if n else chances
-        values, rows = np.empty((n, d)), np.arange(n)
+        values, rows = np.empty((0, d)), np.arange(n)
         free = np.isnan(conditions[0].low[0]) if conditions else np.ones(d, bool)
         heaps = self.constraints.heaps if self.constraints else ()
         for turn in range(2 * _REDRAWS if heaps else _REDRAWS):
@@ -63,7 +63,9 @@ class Sampler:
                 drawn, wrong = self._draw(len(rows), [c[rows] for c in conditions], own, rng)
                 if heaps and turn < _REDRAWS:
                     wrong |= rng.random(len(rows)) > kept_chance(heaps, self._factors, drawn, free)
-                values[rows], rows = drawn, rows[wrong]
+                if turn:
+                    values[rows] = drawn
+                values, rows = values if turn else drawn, rows[wrong]
         if conditions:  # a formula may keep leading out of a range that is all but impossible
             values[rows] = np.fmin(
                 np.fmax(values[rows], conditions[0][rows].low), conditions[-1][rows].high
@@ -134,21 +136,24 @@ class Sampler:
         self, n: int, conditions: list[Condition], chances: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Flags]:
         """Rows, and which of them must be drawn again."""
-        d, picks = len(self.schema.names), _picks(chances, n, rng)
-        values, free = np.empty((n, d)), np.ones(d, bool)
-        for k in np.flatnonzero(np.bincount(picks)).tolist():
-            rows = np.flatnonzero(picks == k)
-            if conditions:
-                vine, condition = self.vines[k // len(conditions)], conditions[k % len(conditions)]
-                values[rows] = _draw_given(vine, condition[rows], len(rows), rng)
-            else:
-                values[slice(None) if len(rows) == n else rows] = _draw_freely(
-                    self.vines[k], len(rows), rng
-                )
+        d = len(self.schema.names)
+
+        def draw(k: int, rows: Longs) -> Floats:
+            if not conditions:
+                return _draw_freely(self.vines[k], len(rows), rng)
+            vine, condition = self.vines[k // len(conditions)], conditions[k % len(conditions)]
+            return _draw_given(vine, condition[rows], len(rows), rng)
+
+        if len(chances) == 1:
+            values = draw(0, np.arange(n))
+        else:
+            values, picks = np.empty((n, d)), _picks(chances, n, rng)
+            for k in np.flatnonzero(np.bincount(picks)).tolist():
+                values[picks == k] = draw(k, np.flatnonzero(picks == k))
         if self.constraints is None:
             return values, np.zeros(n, bool)
         if not conditions:
-            values = self.constraints.applied(values, free)
+            values = self.constraints.applied(values, free := np.ones(d, bool))
             return values, self.constraints.broken(values, free)
         low, high = conditions[0].low, conditions[0].high
         ranged, free = (low < high)[0], np.isnan(low[0])
@@ -166,7 +171,9 @@ class Sampler:
     ) -> Floats:
         """Through each vine's posterior probability, and its completions of each row."""
         (n, d), keep, logs, draws = values.shape, 1 if rng else count, [], []
-        gaps = np.isnan(values)
+        gaps, has_formulas = np.isnan(values), self.constraints and self.constraints.formulas
+        # A margin is monotone, so of one vine's draws only the middle one needs a value.
+        middle = len(self.vines) == 1 and not (mean or has_formulas or self.schema.nominal)
         for vine, weight in zip(self.vines, self.weights, strict=True):
             lower, upper, log_density = vine.bank.cells(values)
             # Without `rng` all particles are kept, or their even spread would be lost.
@@ -174,15 +181,16 @@ class Sampler:
                 vine.program, lower, upper, rng, count, keep
             )
             logs.append(np.maximum(log_density, -1e100) + log_weight + np.log(weight))
-            draws.append(_gap_values(vine.bank, scores.reshape(d, n, keep), lower, gaps))
+            draws.append(_gap_values(vine.bank, scores.reshape(d, n, keep), lower, gaps, middle))
         rows, columns = np.nonzero(gaps.T)[::-1]
         chances, guesses = softmax(np.array(logs))[:, rows], np.array(values)
         if rng:
             picks = _picks(softmax(np.array(logs)), n, rng)
             guesses[rows, columns] = np.array(draws)[picks[rows], np.arange(len(rows)), 0]
             return guesses
-        drawn, shares = np.concatenate(draws, axis=1), np.repeat(chances.T / count, count, axis=1)
-        if self.constraints is not None and self.constraints.formulas:
+        drawn, count = np.concatenate(draws, axis=1), draws[0].shape[1]
+        shares = np.repeat(chances.T / count, count, axis=1)
+        if self.constraints is not None and has_formulas:
             # On each completion, since the mean of a function is not the function of the mean.
             whole = np.repeat(values[:, None], size := drawn.shape[1], axis=1)
             whole[rows, :, columns], free = drawn, np.repeat(gaps, size, axis=0)
@@ -230,6 +238,8 @@ def _draw_freely(vine: Parts, n: int, rng: np.random.Generator) -> Floats:
         keys = completion.random_keys(rng, d)
         scores = _kernels.uniforms(keys, part.stop - part.start, thread_count())
         vine.program.kernel.generate(scores, WILD, thread_count())
+        if part.stop - part.start == n:
+            return vine.bank.values(scores)
         values[part] = vine.bank.values(scores)
     return values
 
@@ -254,10 +264,17 @@ def _limit(known: Floats) -> Floats:
     return np.where(np.abs(known) < FAR, np.abs(known) + 1, 0).max(axis=0).clip(WILD)
 
 
-def _gap_values(bank: MarginBank, scores: Floats, known: Floats, gaps: Flags) -> Floats:
-    """From d x n x k drawn scores to the values of the gaps, column by column: gaps x k."""
+def _gap_values(
+    bank: MarginBank, scores: Floats, known: Floats, gaps: Flags, middle: bool
+) -> Floats:
+    """From d x n x k drawn scores to the values of the gaps, column by column: gaps x k.
+
+    With `middle`, only each gap's median.
+    """
     limit, parts = _limit(known)[:, None], []
     for j in np.flatnonzero(gaps.any(0)).tolist():
-        own = scores[j, gaps[:, j]].clip(-limit[gaps[:, j]], limit[gaps[:, j]])
+        own = scores[j, gaps[:, j]]
+        own = np.sort(own)[:, [own.shape[1] // 2]] if middle else own
+        own = own.clip(-limit[gaps[:, j]], limit[gaps[:, j]])
         parts.append(bank.single(j).values(own.reshape(1, -1)).reshape(own.shape))
     return np.concatenate(parts)

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from .. import _kernels
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._runtime.batching import systematic_sample
@@ -55,19 +56,22 @@ class Constraints(Record, tag="constraints"):
 
     def applied(self, X: Floats, free: Flags, rounded: bool = True) -> Floats:
         """Drawn rows with their `free` cells (n x d, or d) made like the data's."""
-        outside = ~free & ((self.ends[0] > X) | (self.ends[1] < X))
-        loose, held = outside.any(1), X.copy()
-        for side, beyond in enumerate((self.ends[0] > X, self.ends[1] < X)):
-            rows, columns = np.nonzero(beyond & free)
-            end = self.ends[side, columns]
-            room = (
-                np.where(loose[rows], self.bounds[side, columns], self.limits[side, columns]) - end
-            )
-            room = np.where(room == 0, 1e-300, room.clip(-1e200, 1e200))
-            excess = (X[rows, columns] - end).clip(-20 * abs(room), 20 * abs(room))
-            held[rows, columns] = end + room * np.tanh(excess / room)
-        free, stepped = np.broadcast_to(free, X.shape), np.flatnonzero(self.grids[2] * rounded)
-        held[:, stepped] = np.where(free[:, stepped], self.rounded(held, stepped), X[:, stepped])
+        held, free = np.array(X, order="C"), np.broadcast_to(free, X.shape)
+        rows, columns = np.divmod(_kernels.cells_outside(held, *self.ends), X.shape[1])
+        drawn = free[rows, columns]
+        loose = np.isin(rows[drawn], rows[~drawn]) if not drawn.all() else False
+        rows, columns = rows[drawn], columns[drawn]
+        place = (held[rows, columns] > self.ends[1, columns]).astype(int), columns
+        end = self.ends[place]
+        room = np.where(loose, self.bounds[place], self.limits[place]) - end
+        room = np.where(room == 0, 1e-300, room.clip(-1e200, 1e200))
+        excess = (held[rows, columns] - end).clip(-20 * abs(room), 20 * abs(room))
+        held[rows, columns] = end + room * np.tanh(excess / room)
+        if len(stepped := np.flatnonzero(self.grids[2] * rounded)):
+            nearest = self.rounded(held, stepped)
+            held[:, stepped] = np.where(free[:, stepped], nearest, X[:, stepped])
+        if not self.formulas:
+            return held
         unsolved = free & ~self.discrete
         unsolved[:, [formula.column for formula in self.formulas]] = False
         for formula in reversed(self.formulas):
@@ -110,7 +114,7 @@ class Constraints(Record, tag="constraints"):
     def broken(self, X: Floats, free: Flags) -> Flags:
         """The rows that could not be the data's, through cells that were drawn."""
         free, wrong = np.broadcast_to(free, X.shape), np.zeros(len(X), bool)
-        for pair in np.unique(self.absent_columns, axis=0):
+        for pair in map(list, sorted(set(map(tuple, self.absent_columns.tolist())))):
             absent = self.absent_values[(self.absent_columns == pair).all(1)]
             wrong |= np.isin(X[:, pair] @ [1, 1j], absent @ [1, 1j]) & free[:, pair].any(1)
         for formula in self.formulas:

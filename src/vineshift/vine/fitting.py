@@ -108,12 +108,12 @@ def fit_trees(
                 np.ascontiguousarray(scores[:, rows]),
                 None if weights is None else weights[rows],
             )
-            links = select_tree(*chosen, members, sizes, recipe, favoured)
+            links = select_tree(*chosen, members, sizes, recipe, favoured, depth > 0)
         else:
             links = structure[depth]
         if recipe.fit_pairs is fit_stacked and room < (d - 1 - depth) * _TABLE_BYTES and depth:
             recipe = replace(recipe, fit_pairs=fit_gaussian)
-        edges = Edges(scores, *links, weights)
+        edges = Edges(scores, *links, weights, screened=depth > 0)
         fitted = policy.fit_tree(edges, [*(tree.links for tree in trees), links], recipe)
         trees.append(Tree(*links, fitted.bank))
         room -= fitted.bank.tables.nbytes + fitted.bank.fine.nbytes

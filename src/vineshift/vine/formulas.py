@@ -176,16 +176,15 @@ def _fitted(X: Floats, j: int, inputs: Longs, kind: Literal["sum", "product"]) -
 
 def _lines(X: Floats, numeric: Flags, discrete: Flags) -> Iterator[Formula]:
     """Any function of a discrete column, and a monotone one of another."""
-    orders = np.argsort(X, axis=0, kind="stable")
-    for k in np.flatnonzero(numeric | discrete).tolist():
-        # The first rows in this column's order rule out nearly all others.
-        steps = np.diff(X[orders[: 2 * _SPARE_ROWS, k]], axis=0)
-        tied = steps[:, k] == 0
-        possible = ~steps[tied].any(0) & (numeric | discrete)
-        if not discrete[k]:
-            possible &= ((steps > 0) | tied[:, None]).all(0) | ((steps < 0) | tied[:, None]).all(0)
-        for j in np.flatnonzero(possible).tolist():
-            line = _line(X, k, j)
-            enough = len(X) >= _ROWS_PER_LEVEL * line.parameters.shape[1] + _SPARE_ROWS
-            if j != k and (enough if discrete[k] else _monotone(line)):
-                yield line
+    usable, count = numeric | discrete, min(2 * _SPARE_ROWS, len(X))
+    # The first rows in a column's order rule out nearly all others.
+    steps = np.diff(X[np.argsort(X, axis=0, kind="stable")[:count]], axis=0)
+    tied = np.diagonal(steps, axis1=1, axis2=2)[:, :, None] == 0
+    possible = ~(tied & (steps != 0)).any(0) & usable & usable[:, None]
+    possible &= discrete[:, None] | ((steps > 0) | tied).all(0) | ((steps < 0) | tied).all(0)
+    np.fill_diagonal(possible, False)
+    for k, j in np.argwhere(possible).tolist():
+        line = _line(X, k, j)
+        enough = len(X) >= _ROWS_PER_LEVEL * line.parameters.shape[1] + _SPARE_ROWS
+        if enough if discrete[k] else _monotone(line):
+            yield line

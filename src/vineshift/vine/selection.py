@@ -21,6 +21,7 @@ def select_tree(
     sizes: Ints,
     recipe: Recipe,
     favoured: Flags | None = None,
+    screened: bool = False,
 ) -> Links:
     """The best tree over groups of slots. `favoured` slots are joined to each other first."""
     if sizes.max() == 2:
@@ -30,7 +31,7 @@ def select_tree(
     np.abs(strength, out=strength)
     listed = max(recipe.least_listed, recipe.trial_fits // len(members))
     if listed >= _FEWEST_LISTED:
-        strength = _gains(scores, weights, members, sizes, strength, listed)
+        strength = _gains(scores, weights, members, sizes, strength, listed, screened)
     if favoured is not None:
         first, second, upper, lower = pairs_within(sizes)
         both = favoured[members[first]] & favoured[members[second]]
@@ -52,6 +53,7 @@ def _gains(
     sizes: Ints,
     strength: Floats,
     listed: int,
+    screened: bool,
 ) -> Floats:
     """Each candidate's held-out gain, from a trial fit if |tau| puts it among a member's best
     `listed`, and otherwise as for a Gaussian copula of that tau."""
@@ -70,7 +72,8 @@ def _gains(
         rows, counts = np.unique(drawn[systematic_sample(len(drawn), most)], return_counts=True)
         scores, weights = take_rows(scores, rows), counts.astype(float)
     gains = -np.log(np.cos(strength * (np.pi / 2 - 1e-3)))
-    gain = rough_gains(Edges(scores, members[first[tried]], members[second[tried]], weights))
+    pairs = members[first[tried]], members[second[tried]]
+    gain = rough_gains(Edges(scores, *pairs, weights, screened=screened))
     gains[upper[tried]] = gains[lower[tried]] = gain + 1e-3 * strength[upper[tried]]
     return gains
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ... import _learners
+from ..._runtime.batching import systematic_sample
 from ..._runtime.progress import steps
 from ..._runtime.threads import thread_count
 from ..._runtime.types import Floats, Longs
-from ..model import Function, Linear, Trees, chain, total
+from ..model import Function, Linear, Stack, Trees, chain, total
 from .links import best_link
 from .task import Fit, Task
 
@@ -16,7 +17,10 @@ _GROUP = 16  # columns that the kernel scores at once
 _MOST_GROUPS = 48, 20  # that trees see, and that a node tries
 _TREES_PER_CHECK = 16
 _CELLS_PER_CALL = 2**21
-_RATE = 0.12
+_PAIRED_COLUMNS, _PAIRED_ROWS = 64, 2000
+_LEAST_CORRELATION = 0.3
+_MOST_CHECKS = 16
+_RATE = 0.18
 _ROW_SHARE = 0.7
 _RIDGE = 5  # in rows
 _LEAST_GAIN = 0.005  # of the held-out loss, from one check to the next
@@ -37,9 +41,11 @@ def fit_boosting(
     elif start is not None:
         Y, level = Y - start.held_out, 0 * level
     logits = level[1:] - level[0] if len(outputs) < k else level
-    depth = depth or int(np.clip(np.log2(n) - 3, 3, 10))
-    columns = _tree_columns(importance, rng)
-    inputs = task.Z.astype(np.float32).take(columns, axis=1)
+    depth = depth or int(np.clip(np.log2(n) - 4, 3, 10))
+    contrasts, columns = _tree_columns(task.Z, importance, rng)
+    Z, weights = contrasts(task.Z), task.weights.astype(np.float32)
+    inputs, keys = Z.take(columns, axis=1).astype(np.float32), _learners.tree_keys(Z, columns)
+    by_column = np.ascontiguousarray(inputs.T)
     targets = np.ascontiguousarray(outputs @ Y.T, np.float32)
     in_bag = task.folds != np.arange(max(task.folds.max(), 1) + 1)[:, None]
     fitted = np.tile(logits[:, None], (len(in_bag), 1, n)).astype(np.float32)
@@ -50,16 +56,16 @@ def fit_boosting(
     options: dict[str, Any] = {
         "logistic": task.classes, "max_depth": depth, "groups_tried": groups, "rate": _RATE,
         "min_weight": leaf * curvature**2, "ridge": _RIDGE * max(curvature, 1e-3),
-        "row_share": _ROW_SHARE,
+        "row_share": _ROW_SHARE
     }  # fmt: skip
     parts: list[tuple[np.ndarray, ...]] = []
     least, held_out = np.inf, np.empty((0, k))
-    for _ in steps(range(10 if n < 2000 else 25), "boosting"):
+    for _ in steps(range(_MOST_CHECKS), "boosting"):
         grown = [
-            _packed(*_learners.grow_trees(
-                inputs, targets, task.weights.astype(np.float32), in_bag.view(np.uint8), fitted,
-                batch, seed=int(rng.integers(2**32)), n_threads=thread_count(), **options,
-            ))
+            _learners.grow_trees(
+                inputs, by_column, keys, targets, weights, in_bag.view(np.uint8), fitted, batch,
+                seed=int(rng.integers(2**32)), n_threads=thread_count(), **options,
+            )
             for _ in range(_TREES_PER_CHECK // batch)
         ]  # fmt: skip
         scores = fitted[task.folds, :, np.arange(n)].astype(float) @ outputs
@@ -69,9 +75,9 @@ def fit_boosting(
         if loss >= least * (1 - min(_LEAST_GAIN, 5 / n)):
             break
         least = loss
-    nodes, values, shapes = map(np.concatenate, zip(*parts, strict=True))
-    trees = Trees(columns, nodes, values / len(in_bag), shapes)
-    function: Function = chain(trees, Linear(outputs, logits @ outputs))
+    words, splits, values, shapes = map(np.concatenate, zip(*parts, strict=True))
+    trees = Trees(columns, words, splits, values / len(in_bag), shapes)
+    function: Function = chain(contrasts, trees, Linear(outputs, logits @ outputs))
     if task.classes:
         link = best_link(held_out, Y, task.weights, softnesses=(0.0,))
         return Fit(chain(function, link), link(held_out))
@@ -86,16 +92,39 @@ def _losses(scores: Floats, Y: Floats, classes: bool) -> Floats:
     return ((scores - Y) ** 2).sum(1)
 
 
-def _tree_columns(importance: Floats, rng: np.random.Generator) -> Longs:
-    """The most important columns, in an order that does not depend on the table's.
+def _tree_columns(
+    Z: Floats, importance: Floats, rng: np.random.Generator
+) -> tuple[Function, Longs]:
+    """A function that appends contrasts, and the columns of its result that the trees read.
 
-    They repeat to fill the last group, and each repeat tries a threshold of its own.
+    Those are the most important ones, in an order that does not depend on the table's. Contrasts
+    and then repeats fill the last group, and each repeat tries a threshold of its own.
     """
-    count = np.clip(np.count_nonzero(importance), 1, _GROUP * _MOST_GROUPS[0])
-    chosen = rng.permutation(np.argsort(-importance, kind="stable")[:count])
-    return np.resize(chosen, count + -count % _GROUP).astype(np.int64)
+    count = int(np.clip(np.count_nonzero(importance), 1, _GROUP * _MOST_GROUPS[0]))
+    ranked = np.argsort(-importance, kind="stable")[:count]
+    room = -count % _GROUP + (_GROUP if count > 2 * _GROUP else 0)
+    slopes = _contrasts(Z, ranked[:_PAIRED_COLUMNS], importance, min(room, count - 1))
+    chosen = rng.permutation(np.r_[ranked, Z.shape[1] + np.arange(slopes.shape[1])])
+    extended = Stack((chain(), Linear(slopes, 0 * slopes[0])))
+    return extended, np.resize(chosen, len(chosen) + -len(chosen) % _GROUP).astype(np.int64)
 
 
-def _packed(nodes: np.ndarray, values: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, ...]:
-    used = np.arange(nodes.shape[2]) < shapes[:, :, :1]
-    return nodes[used], values[used], shapes.reshape(-1, 2)
+def _contrasts(Z: Floats, columns: Longs, importance: Floats, count: int) -> Floats:
+    """Differences within the most correlated pairs of important columns, as d x count slopes.
+
+    Cuts along the axes need many steps to follow such a difference.
+    """
+    rows = Z[np.ix_(systematic_sample(len(Z), _PAIRED_ROWS), columns)].clip(-4, 4)
+    rows -= rows.mean(0)
+    rows /= np.linalg.norm(rows, axis=0) + 1e-12
+    correlations, roots = rows.T @ rows, np.sqrt(importance[columns])
+    worth = np.triu(-np.log1p(-0.9999 * correlations**2) * np.outer(roots, roots), 1)
+    worth[np.abs(correlations) < _LEAST_CORRELATION] = 0
+    slopes = np.zeros((Z.shape[1], min(count, np.count_nonzero(worth))))
+    for k in range(slopes.shape[1]):
+        i, j = np.unravel_index(worth.argmax(), worth.shape)
+        slopes[columns[[i, j]], k] = 1, -np.sign(correlations[i, j])
+        worth[i, j] = 0
+        worth[[i, j]] /= 2  # so that other columns get a turn
+        worth[:, [i, j]] /= 2
+    return slopes

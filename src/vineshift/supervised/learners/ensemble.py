@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._numerics.algebra import stacking_weights
+from ..._runtime.tasks import together
 from ..._runtime.types import Floats
 from ..model import Exp, Function, Stack, Sum, affine, chain, total
 from ..preprocessing import Imputer, Standardiser, leverage_weights
 from .boosting import fit_boosting
 from .linear import fit_lines
-from .process import Basis, fit_process
+from .process import Basis, Kernel, enlarged, fit_process, learn_kernel
 from .task import Fit, Task
 
+_THREADED_CELLS = 4000, 50_000  # from which learners run side by side, and the lines too
 _NOISE_POWER = 2  # of a skewed response's level, to give its noise's variance
 _STACKING_PENALTY = 0.05
 _CHECKED = 0.99  # the quantile of a learner's predictions up to which they count as checked
@@ -108,24 +110,44 @@ class Ensemble:
 
 def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     """To add a learner, append a member with its `Fit` of a scale's task here."""
-    last, task, plain = len(scales) - 1, scales[-1].task, scales[0].task
-    members = [Member("linear", last, fit) for fit in fit_lines(task)]
-    line, (process, basis) = members[0].fit, fit_process(task)
-    importance = basis.kernel.inverse_lengths
+    last, task = len(scales) - 1, scales[-1].task
+    lines, kernel = together(
+        lambda: fit_lines(task), lambda: learn_kernel(task.Z, task.Y, task.weights, task.rng()),
+        worth_it=task.Z.size > _THREADED_CELLS[1],
+    )  # fmt: skip
+    members, line = [Member("linear", last, fit) for fit in lines], lines[0]
+    (process, trees), on_plain = together(
+        lambda: _process_and_trees(task, kernel, line),
+        lambda: _on_plain_scale(scales, kernel, line) if last else [],
+        worth_it=last > 0 and task.Z.size > _THREADED_CELLS[0],
+    )
+    members += [Member("process", last, process.fit), Member("trees", last, trees)]
+    return on_plain + members, process.basis
+
+
+def _process_and_trees(task: Task, kernel: Kernel, line: Fit) -> list[Any]:
+    first = fit_process(task, kernel)
     # Where a line explains nearly all, trees start from it, and so carry its trend past the data.
-    errors = [task.weights @ ((fit.held_out - task.Y) ** 2).sum(1) for fit in (line, process)]
+    errors = [task.weights @ ((fit.held_out - task.Y) ** 2).sum(1) for fit in (line, first.fit)]
     start = line if errors[0] < _LINEAR_ENOUGH * errors[1] and not task.classes else None
-    members.append(Member("process", last, process))
-    members.append(Member("trees", last, fit_boosting(task, importance, start)))
-    if (response := scales[-1].response) is not None and len(response.logged):
-        members.append(Member("trees", 0, fit_boosting(plain, importance)))
-        # A skewed response's noise tends to grow with it, so that a few rows would set the line.
-        logs = line.held_out[:, 0].clip(task.Y.min(), task.Y.max()) * response.log_spread[0]
-        weights = plain.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
-        plain = replace(plain, weights=weights / weights.mean())
-    if last:
-        members.insert(0, Member("linear", 0, fit_lines(plain)[0]))
-    return sorted(members, key=lambda member: member.scale), basis
+    return together(
+        lambda: enlarged(task, first), lambda: fit_boosting(task, kernel.inverse_lengths, start),
+        worth_it=first.saturated,
+    )  # fmt: skip
+
+
+def _on_plain_scale(scales: list[Scale], kernel: Kernel, line: Fit) -> list[Member]:
+    """Beside the learners that read logarithms: a line, and for a skewed response trees."""
+    plain, (_, _, response, task) = scales[0].task, scales[-1]
+    if response is None or not len(response.logged):
+        return [Member("linear", 0, fit_lines(plain)[0])]
+    # A skewed response's noise tends to grow with it, so that a few rows would set the line.
+    logs = line.held_out[:, 0].clip(task.Y.min(), task.Y.max()) * response.log_spread[0]
+    weights = plain.weights * np.exp(-_NOISE_POWER * (logs - logs.mean()).clip(-6, 6))
+    return [
+        Member("linear", 0, fit_lines(replace(plain, weights=weights / weights.mean()))[0]),
+        Member("trees", 0, fit_boosting(plain, kernel.inverse_lengths)),
+    ]
 
 
 def fit_ensemble(task: Task) -> Ensemble:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _learners
-from ..._numerics.algebra import cholesky, distances, matern, squared_norms
+from ..._numerics.algebra import cholesky, distances, matern, over_rows, squared_norms
 from ..._numerics.ridge import Line, Ridge
 from ..._runtime.batching import batches, systematic_sample
+from ..._runtime.tasks import by_blocks
 from ..._runtime.types import Floats, Longs
 from ..model import Function, Kernels, Linear, chain, total
 from .links import best_link
@@ -96,31 +97,51 @@ def spread_seeds(points: Floats, count: int, rng: np.random.Generator) -> Longs:
     return np.sort(rows[seeds])
 
 
-def fit_process(task: Task) -> tuple[Fit, Basis]:
+class Process(NamedTuple):
+    fit: Fit
+    basis: Basis
+    saturated: bool  # whether more basis points would fit better
+
+
+def fit_process(task: Task, kernel: Kernel, count: int = _BASIS_POINTS) -> Process:
     (n, d), Y = task.Z.shape, task.Y
-    kernel, count = learn_kernel(task.Z, Y, task.weights, task.rng()), _BASIS_POINTS
     basis, line = _regress(task, kernel, count)
-    if count < n and line.freedom > _SATURATED * count:
-        basis, line = _regress(task, kernel, count := 2 * count)
+    saturated = count == _BASIS_POINTS < n and line.freedom > _SATURATED * count
     function, held_out = basis.function(line.slopes, line.intercept), line.held_out
     if 8 <= n <= min(_FLATTERED[0] * d, _FLATTERED[1]):
+        if saturated:
+            return fit_process(task, kernel, 2 * count)
         # Each row is predicted under length scales that were learned without it.
         for out in (task.folds % 2 == half for half in range(2)):
             kernel = learn_kernel(task.Z[~out], Y[~out], task.weights[~out], task.rng())
             held_out[out] = _regress(task, kernel, count)[1].held_out[out]
     if not task.classes:
-        return Fit(function, held_out), basis
+        return Process(Fit(function, held_out), basis, saturated)
     link = best_link(held_out, Y, task.weights)
-    return Fit(chain(function, link), link(held_out)), basis
+    return Process(Fit(chain(function, link), link(held_out)), basis, saturated)
+
+
+def enlarged(task: Task, process: Process) -> Process:
+    """With twice the basis points, if it needs them."""
+    if not process.saturated:
+        return process
+    return fit_process(task, process.basis.kernel, 2 * _BASIS_POINTS)
 
 
 def _regress(task: Task, kernel: Kernel, count: int) -> tuple[Basis, Line]:
     points, rows = task.Z * kernel.inverse_lengths, systematic_sample(len(task.Z), _MOST_ROWS)
     basis = Basis(kernel, basis_points(points, spread_seeds(points, count, task.rng())))
+    features = np.empty((len(rows), len(basis.centres)))
+
+    def fill(part: slice) -> None:
+        features[part] = basis.features(task.Z[rows[part]])
+
+    list(over_rows(fill, *features.shape))
     folds = task.folds[rows] if task.grouped else None
-    line = Ridge(basis.features(task.Z[rows]), task.weights[rows]).fit(task.Y[rows], folds)
+    line = Ridge(features, task.weights[rows]).fit(task.Y[rows], folds)
     if len(rows) < len(points):
-        held_out = basis.function(line.slopes, line.intercept)(task.Z)
+        held_out, rest = np.empty(task.Y.shape), np.delete(np.arange(len(points)), rows)
+        held_out[rest] = by_blocks(basis.function(line.slopes, line.intercept), task.Z[rest])
         held_out[rows] = line.held_out
         line = line._replace(held_out=held_out)
     return basis, line
@@ -156,10 +177,8 @@ def _likelihood_gradient(
 ) -> Floats:
     """By the logs of each squared inverse length scale, the trend and the noise."""
     products = points @ points.T
-    norms = products.diagonal()
-    r = np.sqrt(np.clip(norms[:, None] + norms - 2 * products, 0, 1e4))
-    decay = np.exp(-r)
-    covariance = (1 + r) * decay + trend * products + 1
+    norms, covariance, decay = products.diagonal().copy(), products.copy(), np.empty(products.shape)
+    _learners.matern(covariance, norms, norms, trend, 1.0, 1, decay)
     covariance.flat[:: len(Y) + 1] += (noise + _LEAST_NOISE) / weights
     root = cholesky(covariance, invert=True)
     precision = root.T @ root
