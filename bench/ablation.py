@@ -108,7 +108,7 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "spread by level": _flat(1),
     "spread by inputs": _flat(2),
     "spread by novelty": _set("calibration._GROWTH", 0.0),
-    "spread by gaps": _set("predictive.GapDraws.spread", lambda _, mean, X: np.zeros(len(X))),
+    "spread by gaps": _set("predictive.GapDraws.widened", lambda _, spread, *rest: spread),
     "residual copula": _set("calibration._fit_residuals", _unlinked),
 }
 _HYPOTHESES = {name for k in (False, True) for name in priors_for(k).labelled_log_weights}

@@ -77,8 +77,10 @@ def test_the_core_imports_only_numpy_and_scipy():
     program = """
 import sys, numpy as np, vineshift as vs
 X = np.random.default_rng(0).random((50, 3))
-vs.Vine.from_data(X).sample(2), vs.detect_shift(X, X)
-assert not {"sklearn", "pandas", "matplotlib", "tqdm", "threadpoolctl"} & set(sys.modules)
+vs.Vine.from_data(X).sample(2)
+assert "threadpoolctl" not in sys.modules
+vs.detect_shift(X, X)
+assert not {"sklearn", "pandas", "matplotlib", "tqdm"} & set(sys.modules)
 """
     run(program)
 

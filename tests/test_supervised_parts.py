@@ -121,9 +121,21 @@ def test_soft_clip_matches_its_twin_even_close_to_an_end(seed, n, k, high):
 @given(seeds, st.integers(1, 40), st.integers(1, 300))
 def test_distances_match_scipy(seed, n, m):
     points, centres = np.split(np.random.default_rng(seed).normal(size=(n + m, 3)), [n])
+    expected = cdist(points, centres)
+    np.testing.assert_allclose(algebra.distances(points, centres), expected, atol=1e-7)
     np.testing.assert_allclose(
-        algebra.distances(points, centres), cdist(points, centres), atol=1e-7
+        algebra.nearest_distances(points, centres), expected.min(1), atol=1e-7
     )
+
+
+@given(seeds, st.integers(1, 40), st.integers(0, 16), st.floats(0.05, 0.95))
+def test_a_gap_gets_its_mean_given_the_other_cells(seed, d, rank, share):
+    rng = np.random.default_rng(seed)
+    loadings, X = 3 * rng.normal(size=(d, rank)), rng.normal(size=(6, d))
+    covariance, gaps = np.eye(d) + loadings @ loadings.T, rng.random(X.shape) < share
+    for row, x, lost in zip(Imputer(loadings)(np.where(gaps, np.nan, X)), X, gaps, strict=True):
+        known = np.linalg.solve(covariance[np.ix_(~lost, ~lost)], x[~lost])
+        np.testing.assert_allclose(row, covariance[:, ~lost] @ known, atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,28 @@ def distances(double[:, ::1] products, const double[::1] left, const double[::1]
             distance_row(&products[i, 0], left[i], &right[0], m, INFINITY, &products[i, 0])
 
 
+cdef hot nearest_in_row(
+    const double* products, double norm, const double* norms, Py_ssize_t m, double* distance
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef int64_t least = <int64_t>bits_of(INFINITY)  # positive doubles order as their bits do
+    for j in range(m):
+        least = min(least, <int64_t>bits_of(max(0.0, norm + norms[j] - 2.0 * products[j])))
+    distance[0] = sqrt(from_bits(least))
+
+
+def nearest(const double[:, ::1] products, const double[::1] left, const double[::1] right):
+    """The least of each row's `distances`."""
+    cdef Py_ssize_t i, n = products.shape[0], m = products.shape[1]
+    require(left.shape[0] == n and right.shape[0] == m > 0, "norms do not fit the products")
+    result = np.empty(n)
+    cdef double[::1] out = result
+    with nogil:
+        for i in range(n):
+            nearest_in_row(&products[i, 0], left[i], &right[0], m, &out[i])
+    return result
+
+
 def matern(
     double[:, ::1] products, const double[::1] left, const double[::1] right, double trend,
     double constant, int n_threads, double[:, ::1] decays=None,

@@ -56,6 +56,10 @@ def distances(points: Floats, centres: Floats) -> Floats:
     return values
 
 
+def nearest_distances(points: Floats, centres: Floats) -> Floats:
+    return _learners.nearest(points @ centres.T, squared_norms(points), squared_norms(centres))
+
+
 def cholesky(matrices: Floats, invert: bool = False) -> Floats:
     """Lower Cholesky factors of one matrix or a stack, or their inverses R (R'R inverts a matrix).
 

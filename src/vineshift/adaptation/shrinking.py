@@ -114,7 +114,8 @@ class Shrinking(TwoDomains):
     def fit_weighted(self, edges: Edges, recipe: Recipe) -> FittedPairs:
         """Target rows choose the smoothing, unless the source's are as good a guide and more."""
         pooled = self._shared & (self._alike | (self._rows < _FEWEST_JUDGES))
-        whole = Edges(edges.scores, edges.first[pooled], edges.second[pooled], self._pooled.weights)
+        pairs = edges.first[pooled], edges.second[pooled]
+        whole = Edges(edges.scores, *pairs, self._pooled.weights, screened=edges.screened)
         parts = (
             recipe.fit_pairs(whole),
             recipe.fit_pairs(_some(edges, ~pooled, edges.source_weights)),

@@ -184,14 +184,9 @@ def _predictions(model: Any, kind: str, X: pd.DataFrame, options: Namespace) -> 
         chances.insert(0, "prediction", model.classes_[chances.to_numpy().argmax(1)])
         return chances
     responses, levels = list(model._fitted.models), list(dict.fromkeys(options.quantiles))
-    names, parts = ["prediction"], [model.predict(X)]
-    if options.interval:
-        names += ["lower", "upper"]
-        parts.append(model.predict_interval(X, options.interval))
-    if levels:
-        names += [f"q{level}" for level in levels]
-        parts.append(model.predict_quantiles(X, levels))
-    values = np.concatenate([part.reshape(len(X), len(responses), -1) for part in parts], axis=2)
+    names = ["prediction", *(["lower", "upper"] if options.interval else [])]
+    names += [f"q{level}" for level in levels]
+    values = model._summaries(X, options.interval, levels) if names[1:] else model.predict(X)
     return pd.DataFrame(values.reshape(len(X), -1), columns=output_names(responses, names))
 
 

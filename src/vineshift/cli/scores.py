@@ -39,7 +39,8 @@ def sums_of(model: Any, X: Any, y: Any, coverage: float) -> dict[str, Sums]:
         truth = np.asarray(y, object)[:, None] == model.classes_.astype(object)
         losses = -np.log((chances * truth).sum(1).clip(1e-15))
         return {"": _sums(accuracy=truth[range(len(truth)), chances.argmax(1)], log_loss=losses)}
-    means, ends = model.predict(X), model.predict_interval(X, coverage)
+    summaries = model._summaries(X, coverage, [])
+    means, ends = summaries[..., 0], summaries[..., 1:]
     if np.ndim(y) == 1:
         return {"": _errors(y, means, ends)}
     return {

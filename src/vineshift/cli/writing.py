@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -115,10 +116,20 @@ def _write_rows(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, header: bo
         if safe[name].astype(str).str.contains(r"[;\t\r]").any():
             quoting = csv.QUOTE_NONNUMERIC
     for part in steps(list(batches(len(safe), _CELLS_PER_BLOCK // safe.shape[1])), "writing"):
-        text = safe.iloc[part].to_csv(
+        rows = safe.iloc[part]
+        rows = _with_floats_as_text(rows) if quoting == csv.QUOTE_MINIMAL else rows
+        text = rows.to_csv(
             index=False, header=header and not part.start, lineterminator="\n", quoting=quoting
         )
         file.write(text.encode())
+
+
+def _with_floats_as_text(rows: pd.DataFrame) -> pd.DataFrame:
+    """Arrow finds the shortest exact digits several times faster than pandas does."""
+    floats = [name for name, dtype in rows.dtypes.items() if dtype == np.float64]
+    texts = (pa.array(rows[name]).cast(pa.string()).to_numpy(False) for name in floats)
+    cells = (pd.Series(text, rows.index, object) for text in texts)
+    return rows.assign(**dict(zip(floats, cells, strict=True)))
 
 
 def _as_text(cell: Any) -> Any:

@@ -218,16 +218,12 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
 
         Each level in `q` is strictly between 0 and 1.
         """
-        q = np.atleast_1d(check_probabilities(q, "q"))
-        if q.ndim != 1 or not len(q) or q.min() == 0 or q.max() == 1:
-            raise ValueError("q must be one or more levels strictly between 0 and 1")
-        levels = _kernels.ndtri(q)[None]
-        return self._at_levels(X, len(q), lambda _: levels)
+        levels = _quantile_levels(q)
+        return self._at_levels(X, levels.size, lambda _: levels)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """The lower and upper end of each row's central interval, n x 2."""
-        tail = (1 - check_fraction(coverage, "coverage")) / 2
-        levels = _kernels.ndtri([[tail, tail]]) * [1, -1]
+        levels = _interval_levels(coverage)
         return self._at_levels(X, 2, lambda _: levels)
 
     def predict_log_density(self, X: Any, y: Any) -> Floats:
@@ -255,12 +251,21 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         """
         return self._by_blocks(lambda model, values, *_: model.novelty(values), X)
 
-    def _at_levels(self, X: Any, count: int, levels: Callable[[int], Floats]) -> Floats:
+    def _summaries(self, X: Any, coverage: float | None, q: list[float]) -> Floats:
+        """The mean, any interval and any quantiles along the last axis, in one pass."""
+        parts = [_interval_levels(coverage)] if coverage else []
+        levels = np.hstack([*parts, _quantile_levels(q)] if q else parts)
+        return self._at_levels(X, levels.size, lambda _: levels, with_mean=True)
+
+    def _at_levels(
+        self, X: Any, count: int, levels: Callable[[int], Floats], with_mean: bool = False
+    ) -> Floats:
         size = max(1, _CELLS_PER_BLOCK // count)
 
         def block(model: Any, values: Floats, *_: Any) -> Floats:
             parts = (values[start : start + size] for start in range(0, len(values), size))
-            return np.concatenate([model.quantiles(part, levels(len(part))) for part in parts])
+            find = model.mean_and_quantiles if with_mean else model.quantiles
+            return np.concatenate([find(part, levels(len(part))) for part in parts])
 
         return self._by_blocks(block, X)
 
@@ -275,3 +280,16 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
             if len(X.shape) == 2 and len(values) != len(X):
                 raise ValueError(f"y has {len(values)} values, and X has {len(X)} rows")
         return columns
+
+
+def _quantile_levels(q: Any) -> Floats:
+    """As a row of normal scores."""
+    q = np.atleast_1d(check_probabilities(q, "q"))
+    if q.ndim != 1 or not len(q) or q.min() == 0 or q.max() == 1:
+        raise ValueError("q must be one or more levels strictly between 0 and 1")
+    return _kernels.ndtri(q)[None]
+
+
+def _interval_levels(coverage: float) -> Floats:
+    tail = (1 - check_fraction(coverage, "coverage")) / 2
+    return _kernels.ndtri([[tail, tail]]) * [1, -1]

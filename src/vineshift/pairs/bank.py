@@ -80,7 +80,16 @@ class PairBank(Record, tag="pair_bank"):
         return PairBank(kinds, parameters, self.tables[usual], points, starts, self.fine[fine])
 
     def take(self, edges: Iterable[int]) -> PairBank:
-        return PairBank.join([self.single(e) for e in edges])
+        chosen = np.fromiter(edges, np.int64)
+        kinds, sizes = self.kinds[chosen], np.diff(self.starts)[chosen]
+        usual, fine = (
+            starts[chosen[kinds == kind]]
+            for starts, kind in zip(self._table_starts, (TABULATED, FINE), strict=True)
+        )
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        points = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], sizes)
+        arrays = self.tables[usual], self.points.take(points, 1), starts, self.fine[fine]
+        return PairBank(kinds, self.parameters[chosen], *arrays)
 
     @cached_property
     def _table_starts(self) -> list[Longs]:

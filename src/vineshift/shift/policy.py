@@ -57,6 +57,7 @@ class TwoDomains(Policy):
                 edges.first[apart],
                 edges.second[apart],
                 None if edges.weights is None else edges.weights[: self.n_source],
+                screened=edges.screened,
             )
             own = (2 * position + slots % 2).astype(np.int32)
             own_scores = recipe.fit_pairs(source).next_scores(source, own, recipe.clip)

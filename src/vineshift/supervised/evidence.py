@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._numerics.algebra import distances, squared_norms
+from .._numerics.algebra import nearest_distances, squared_norms
 from .._rows.folds import lag_one
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats, Longs
@@ -89,7 +89,7 @@ def _distance(source: Source, features: Floats) -> float:
     """The log of how much farther from the source's rows these lie than its own do."""
     known, usual = source.neighbours
     floor = _RESOLUTION * float(np.sqrt(known.var(0).sum())) or 1.0
-    apart = np.median(distances(source.points(features), known).min(1))
+    apart = np.median(nearest_distances(source.points(features), known))
     return float(np.clip(np.log((apart + floor) / (usual + floor)), 0, 3))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _learners
 from .._io.records import Record, expect, expect_finite
-from .._numerics.algebra import distances, matern, row_blocks, softmax, squared_norms
+from .._numerics.algebra import matern, nearest_distances, row_blocks, softmax, squared_norms
 from .._runtime.limits import MAX_MAGNITUDE
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats, Floats32, Ints, Longs
@@ -153,7 +153,7 @@ class NearestDistance(Function, tag="nearest-distance"):
     def __call__(self, X: Floats) -> Floats:
         points, nearest = X * self.inverse_lengths, np.empty((len(X), 1))
         for rows in row_blocks(len(X), 4 * len(self.centres)):
-            nearest[rows, 0] = distances(points[rows], self.centres).min(1)
+            nearest[rows, 0] = nearest_distances(points[rows], self.centres)
         return nearest / self.usual
 
     def width(self, d: int) -> int:

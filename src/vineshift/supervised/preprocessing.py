@@ -10,7 +10,7 @@ from .. import _kernels, _learners
 from .._data.levels import commonest
 from .._data.schema import Schema
 from .._io.records import expect
-from .._numerics.algebra import row_blocks, squared_norms
+from .._numerics.algebra import squared_norms
 from .._numerics.robust import order_statistics, winsorised_moments
 from .._runtime.batching import systematic_sample
 from .._runtime.threads import thread_count
@@ -215,25 +215,23 @@ class Imputer(Function, tag="imputer"):
         return imputer
 
     def draws(self, count: int) -> Floats:
-        """A few evenly spread rows from the factor model."""
+        """A few evenly spread rows from the factor model. The first are typical in size."""
         d, rank = self.loadings.shape
         scores = _kernels.ndtri((np.arange(count) + 0.5) / count)
-        noise = np.random.default_rng(0).permuted(np.tile(scores, (d + rank, 1)), axis=1)
+        # The four scores nearest to 1 in size are shuffled apart from the others.
+        parts, rng = (
+            np.split(scores[np.argsort(np.abs(np.abs(scores) - 1))], [4]),
+            np.random.default_rng(0),
+        )
+        noise = np.hstack([rng.permuted(np.tile(part, (d + rank, 1)), axis=1) for part in parts])
         draws = (noise[:d] + self.loadings @ noise[d:]).T
         return draws / draws.std(axis=0)
 
     def __call__(self, X: Floats) -> Floats:
         if X.min() >= -self.limit and X.max() <= self.limit:  # so there is no NaN either
             return X
-        gaps, (d, rank) = np.isnan(X), self.loadings.shape
-        Z = np.where(gaps, 0, X.clip(-self.limit, self.limit))
-        incomplete = np.flatnonzero(gaps.any(1))
-        for block in row_blocks(len(incomplete), d + rank**2):
-            rows = incomplete[block]
-            precision = (~gaps[rows] @ self._products).reshape(len(rows), rank, rank) + np.eye(rank)
-            factors = np.linalg.solve(precision, (Z[rows] @ self.loadings)[:, :, None])[:, :, 0]
-            Z[rows] += np.where(gaps[rows], factors @ self.loadings.T, 0)
-        return Z
+        loadings = np.ascontiguousarray(self.loadings)
+        return _learners.impute(np.ascontiguousarray(X), loadings, self._precision, self.limit)
 
     def width(self, d: int) -> int:
         expect(self.loadings.ndim == 2 and len(self.loadings) == d and self.limit > 0, "factors")
@@ -241,8 +239,9 @@ class Imputer(Function, tag="imputer"):
         return d
 
     @cached_property
-    def _products(self) -> Floats:
-        return np.einsum("ja,jb->jab", self.loadings, self.loadings).reshape(len(self.loadings), -1)
+    def _precision(self) -> Floats:
+        """Of the factors, given a whole row."""
+        return np.eye(self.loadings.shape[1]) + self.loadings.T @ self.loadings
 
 
 def leverage_weights(Z: Floats) -> Floats:

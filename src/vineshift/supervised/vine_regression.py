@@ -129,6 +129,9 @@ class VineRegression(Record, tag="vine-regression"):
         scores = np.concatenate([c.scores(levels[rows]) for rows, c in self._conditionals(X)])
         return self._margin.values(scores.reshape(1, -1)).reshape(scores.shape)
 
+    def mean_and_quantiles(self, X: Floats, levels: Floats) -> Floats:
+        return np.c_[self.mean(X), self.quantiles(X, levels)]
+
     def log_density(self, X: Floats, y: Floats) -> Floats:
         (scores,), _, result = self._margin.cells(y[:, None])
         for rows, given in self._conditionals(X):

@@ -120,7 +120,7 @@ def _contrasts(Z: Floats, columns: Longs, importance: Floats, count: int) -> Flo
     correlations, roots = rows.T @ rows, np.sqrt(importance[columns])
     worth = np.triu(-np.log1p(-0.9999 * correlations**2) * np.outer(roots, roots), 1)
     worth[np.abs(correlations) < _LEAST_CORRELATION] = 0
-    slopes = np.zeros((Z.shape[1], min(count, np.count_nonzero(worth))))
+    slopes = np.zeros((Z.shape[1], min(count, int(np.count_nonzero(worth)))))
     for k in range(slopes.shape[1]):
         i, j = np.unravel_index(worth.argmax(), worth.shape)
         slopes[columns[[i, j]], k] = 1, -np.sign(correlations[i, j])

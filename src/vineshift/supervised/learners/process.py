@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _learners
-from ..._numerics.algebra import cholesky, distances, matern, over_rows, squared_norms
+from ..._numerics.algebra import (
+    cholesky,
+    distances,
+    matern,
+    nearest_distances,
+    over_rows,
+    squared_norms,
+)
 from ..._numerics.ridge import Line, Ridge
 from ..._runtime.batching import batches, systematic_sample
 from ..._runtime.tasks import by_blocks
@@ -92,7 +99,7 @@ def spread_seeds(points: Floats, count: int, rng: np.random.Generator) -> Longs:
         chances[seeds] = 0
         chances /= chances.sum()
         new = rng.choice(len(rows), part.stop - part.start, replace=False, p=chances)
-        nearest = np.minimum(nearest, distances(candidates, candidates[new]).min(1))
+        nearest = np.minimum(nearest, nearest_distances(candidates, candidates[new]))
         seeds += new.tolist()
     return np.sort(rows[seeds])
 
