@@ -17,32 +17,19 @@ c_args += cc.get_supported_arguments('-fno-loop-unroll-and-jam', '--param=max-co
 # Stack buffers are filled up to a length that gcc cannot prove positive.
 c_args += cc.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-stringop-overflow')
 
-if get_option('clones')
-  # Before gcc 12 and clang 18 a clone can name only one feature, so that the AVX2 one lacks FMA.
-  foreach set : [
-    ['"default","arch=x86-64-v3","arch=x86-64-v4"', 'avx512vl', 'AVX2'],
-    ['"default","avx2","avx512f"', 'avx512f', 'AVX2 without FMA'],
-  ]
-    if cc.links('''
-        __attribute__((target_clones(@0@))) static int f(int x) { return x + 1; }
-        int main(void) { return f(-1); }'''.format(set[0]),
-        args: cc.get_supported_arguments('-Werror'), name: 'clones for ' + set[2])
-      c_args += [
-        '-DCLONES=' + set[0],
-        '-DCLONED_AVX512="@0@"'.format(set[1]),
-        '-DCLONED_AVX2="@0@"'.format(set[2]),
-      ]
-      break
-    endif
-  endforeach
-  # Vector popcount is outside x86-64-v4, so it needs a dispatch of its own.
-  if cc.links('''
-      __attribute__((target("avx512f,avx512vpopcntdq"))) int f(int x) { return x + 1; }
-      int main(void) { return __builtin_cpu_supports("avx512vpopcntdq") ? f(-1) : 0; }''',
-      name: 'vector popcount')
-    c_args += '-DUSE_VECTOR_POPCOUNT'
-  endif
-endif
+# Each extension is compiled whole for each of these, and src/dispatch.c chooses when it loads.
+# Clones of single functions would need gcc 12, and an ELF loader.
+avx2 = ['-mavx2', '-mfma', '-mbmi', '-mbmi2']
+levels = {
+  'baseline': [],
+  'avx2': avx2,
+  # Vector popcount is not part of every AVX-512, so its one kernel checks for itself.
+  'avx512': avx2 + ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-DUSE_VECTOR_POPCOUNT'],
+}
+dispatched = get_option('clones') and host_machine.cpu_family() == 'x86_64' and cc.links(
+  'int main(void) { return __builtin_cpu_supports("avx512vpopcntdq"); }',
+  args: levels['avx512'], name: 'AVX2 and AVX-512',
+)
 
 # The fork cure is known to work on libgomp only.
 if openmp.found() and cc.get_id() == 'gcc' and cc.has_function('omp_pause_resource_all', dependencies: openmp)
@@ -50,17 +37,37 @@ if openmp.found() and cc.get_id() == 'gcc' and cc.has_function('omp_pause_resour
 endif
 
 checked = get_option('boundscheck') ? 'True' : 'False'
+libraries = [openmp, cc.find_library('m', required: false)]
 foreach name : ['_kernels', '_learners']
-  py.extension_module(
-    name,
-    'src' / name + '.pyx',
-    cython_args: [
+  source = custom_target(
+    input: 'src' / name + '.pyx',
+    output: name + '.c',
+    depfile: name + '.c.dep',
+    command: [
+      meson.get_compiler('cython').cmd_array(), '@INPUT@', '-o', '@OUTPUT@', '--depfile',
       '--module-name', 'vineshift.' + name,
       '-I', meson.current_source_dir() / 'src',
       '-X', 'boundscheck=@0@,show_performance_hints=False'.format(checked),
     ],
-    c_args: c_args,
-    dependencies: [openmp, cc.find_library('m', required: false)],
+  )
+  copies = []
+  foreach level, flags : dispatched ? levels : {}
+    # The module's two global names must differ between its copies.
+    renamed = [
+      '-DPyInit_@0@=init_@1@'.format(name, level),
+      '-D__pyx_module_is_main_vineshift__@0@=is_main_@1@'.format(name, level),
+    ]
+    copies += static_library(
+      name + '_' + level, source, c_args: c_args + flags + renamed, pic: true,
+      dependencies: [py.dependency(), libraries],
+    )
+  endforeach
+  py.extension_module(
+    name,
+    dispatched ? 'src/dispatch.c' : source,
+    c_args: c_args + ['-DMODULE_INIT=PyInit_' + name],
+    link_with: copies,
+    dependencies: libraries,
     subdir: 'vineshift',
     install: true,
   )

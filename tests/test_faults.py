@@ -132,3 +132,15 @@ def test_fits_leak_no_memory(rng):
         assert -held_after(40) + held_after(100) < 30_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.skipif(vs.instruction_set not in ("AVX2", "AVX-512"), reason="there is no lower set")
+def test_a_lower_instruction_set_can_be_asked_for_and_gives_the_same_density():
+    X = np.random.default_rng(0).normal(size=(300, 3)).cumsum(1) ** 3
+    program = f"""
+import numpy as np, vineshift as vs
+assert vs.instruction_set == "SSE2"
+X = np.random.default_rng(0).normal(size=(300, 3)).cumsum(1) ** 3
+assert abs(vs.Vine.from_data(X).logpdf(X).mean() - {vs.Vine.from_data(X).logpdf(X).mean()}) < 1e-3
+"""
+    run(program, VINESHIFT_INSTRUCTIONS="SSE2")

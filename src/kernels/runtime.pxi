@@ -16,55 +16,36 @@ cdef extern from *:
     #define pause_openmp() ((void) 0)
     #endif
 
-    #if defined(CLONES) && defined(__clang__)
-    /* clang will not flatten a cloned function, so its callees must insist. */
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline, unused))
-    #define HOT __attribute__((target_clones(CLONES)))
-    #elif defined(CLONES)
-    #define HOT __attribute__((target_clones(CLONES), flatten))
-    #elif defined(__GNUC__)
-    #define HOT __attribute__((flatten, noinline))
-    #else
-    #define HOT
-    #endif
-
-    #if defined(__AVX512F__)
-    #define BUILT_FOR "AVX-512"
-    #elif defined(__AVX2__)
-    #define BUILT_FOR "AVX2"
-    #elif defined(__x86_64__) || defined(_M_X64)
-    #define BUILT_FOR "SSE2"
-    #elif defined(__aarch64__) || defined(_M_ARM64)
-    #define BUILT_FOR "NEON"
-    #else
-    #define BUILT_FOR "generic"
-    #endif
-
-    #ifdef CLONES
-    #define INSTRUCTIONS (__builtin_cpu_supports(CLONED_AVX512) ? "AVX-512" \
-                          : __builtin_cpu_supports("avx2") ? CLONED_AVX2 : BUILT_FOR)
-    #else
-    #define INSTRUCTIONS BUILT_FOR
-    #endif
-
     #ifdef __GNUC__
+    #define HOT __attribute__((flatten, noinline))
     #define prefetch(address) __builtin_prefetch(address, 0, 2)
     #else
+    #define HOT
     #define prefetch(address) ((void) 0)
     #endif
 
+    #if defined(__AVX512F__)
+    #define INSTRUCTIONS "AVX-512"
+    #elif defined(__AVX2__)
+    #define INSTRUCTIONS "AVX2"
+    #elif defined(__x86_64__) || defined(_M_X64)
+    #define INSTRUCTIONS "SSE2"
+    #elif defined(__aarch64__) || defined(_M_ARM64)
+    #define INSTRUCTIONS "NEON"
+    #else
+    #define INSTRUCTIONS "generic"
+    #endif
+
     #ifdef USE_VECTOR_POPCOUNT
-    #define VECTOR_POPCOUNT __attribute__((target("avx512f,avx512vpopcntdq"), flatten))
+    #define VECTOR_POPCOUNT __attribute__((target("avx512vpopcntdq"), flatten))
     #define has_vector_popcount() __builtin_cpu_supports("avx512vpopcntdq")
     #else
     #define VECTOR_POPCOUNT
     #define has_vector_popcount() 0
     #endif
     """
-    # Return types. A `hot` function is compiled once per instruction set, with all it calls
-    # inlined. A loop written directly in a `prange` body would stay at the baseline. A loop whose
-    # sums must stay in registers is best in a small one of its own.
+    # Return types. A `hot` function has all that it calls inlined, but for other `hot` ones. A loop
+    # whose sums must stay in registers is best in a small one of its own.
     ctypedef void hot "HOT void"
     ctypedef void popcount_hot "VECTOR_POPCOUNT void"
 
