@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
+from .batching import batches
 from .limits import MAX_MAGNITUDE
 from .threads import thread_count
 from .types import Floats, Seed
+
+_CELLS_PER_COPY = 2**17
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:
@@ -67,8 +70,8 @@ def within_range(values: Floats, limit: float = MAX_MAGNITUDE) -> bool:
     """Whether no value is beyond the limit, by default where squares overflow. NaN passes."""
     if values.flags.forc:
         return not _kernels.survey(values.ravel("K"), limit, thread_count())[0]
-    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    return not (low < -limit or high > limit)
+    parts = batches(len(values), _CELLS_PER_COPY * len(values) // values.size)
+    return all(within_range(np.ascontiguousarray(values[part]), limit) for part in parts)
 
 
 def check_range(values: Floats, name: str) -> Floats:

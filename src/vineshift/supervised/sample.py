@@ -77,9 +77,10 @@ class Sample:
         if self.groups is not None:
             return make_folds(len(self), FOLDS, self.groups)
         # Folds share the responses out evenly, whatever the order of the rows.
-        luck = np.random.default_rng(seed).random(len(self))
-        order = np.lexsort((luck, self.Y @ np.arange(1, self.Y.shape[1] + 1)))
-        return make_folds(len(self), FOLDS)[np.argsort(order)]
+        luck = np.argsort(np.random.default_rng(seed).random(len(self)))
+        response, folds = self.Y @ np.arange(1, self.Y.shape[1] + 1), np.empty(len(self), np.int64)
+        folds[luck[np.argsort(response[luck], kind="stable")]] = make_folds(len(self), FOLDS)
+        return folds
 
 
 def distinct_rows(X: Floats, weights: Floats | None) -> tuple[Longs, Floats]:

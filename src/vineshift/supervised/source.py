@@ -155,8 +155,9 @@ def with_own_model(source: Source, predictions: Floats, frozen: bool) -> Source:
 def learn(features: Floats, sample: Sample, classes: bool, seed: int) -> Ensemble:
     """The learners on these rows. Under heavy-tailed noise they are refitted by Huber's step."""
 
+    folds, grouped = sample.folds(seed), sample.groups is not None
+
     def fit(Y: Floats) -> Ensemble:
-        folds, grouped = sample.folds(seed), sample.groups is not None
         task = Task(Z=features, Y=Y, weights=sample.weights, folds=folds, classes=classes)
         return fit_ensemble(replace(task, grouped=grouped, seed=seed))
 
