@@ -52,10 +52,10 @@ foreach name : ['_kernels', '_learners']
   )
   copies = []
   foreach level, flags : dispatched ? levels : {}
-    # The module's two global names must differ between its copies.
+    # The module's two global names must differ between its copies, and from the other module's.
     renamed = [
-      '-DPyInit_@0@=init_@1@'.format(name, level),
-      '-D__pyx_module_is_main_vineshift__@0@=is_main_@1@'.format(name, level),
+      '-DPyInit_@0@=init@0@_@1@'.format(name, level),
+      '-D__pyx_module_is_main_vineshift__@0@=is_main@0@_@1@'.format(name, level),
     ]
     copies += static_library(
       name + '_' + level, source, c_args: c_args + flags + renamed, pic: true,
@@ -65,7 +65,7 @@ foreach name : ['_kernels', '_learners']
   py.extension_module(
     name,
     dispatched ? 'src/dispatch.c' : source,
-    c_args: c_args + ['-DMODULE_INIT=PyInit_' + name],
+    c_args: c_args + ['-DMODULE=' + name],
     link_with: copies,
     dependencies: libraries,
     subdir: 'vineshift',

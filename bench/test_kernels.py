@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import vineshift as vs
-from bench.tables import simulated
+from bench.data.simulated import simulated
 from tests.twins import density as twins
 from tests.twins import shift as shift_twins
 from vineshift import _kernels

@@ -4,16 +4,22 @@
 
 #include <Python.h>
 
-PyObject *init_baseline(void), *init_avx2(void), *init_avx512(void);
-
+#define JOIN(a, b, c) a##b##c
+#define NAMED(prefix, module, suffix) JOIN(prefix, module, suffix)
+#define INIT(level) NAMED(init, MODULE, _##level)
 #define HAS __builtin_cpu_supports
 
-PyMODINIT_FUNC MODULE_INIT(void) {
+PyObject *INIT(baseline)(void), *INIT(avx2)(void), *INIT(avx512)(void);
+
+PyMODINIT_FUNC NAMED(PyInit_, MODULE, )(void) {
     const char *most = getenv("VINESHIFT_INSTRUCTIONS");
     int avx2 = HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2");
     int avx512 = HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq");
     most = most ? most : "";
+    if (*most && strcmp(most, "SSE2") && strcmp(most, "AVX2"))
+        return PyErr_Format(
+            PyExc_ImportError, "VINESHIFT_INSTRUCTIONS must be SSE2 or AVX2, got '%s'", most);
     if (!avx2 || !strcmp(most, "SSE2"))
-        return init_baseline();
-    return avx512 && strcmp(most, "AVX2") ? init_avx512() : init_avx2();
+        return INIT(baseline)();
+    return avx512 && !*most ? INIT(avx512)() : INIT(avx2)();
 }

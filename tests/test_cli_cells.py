@@ -16,6 +16,7 @@ pytest.importorskip("openpyxl")
 
 import vineshift as vs  # noqa: E402
 from vineshift.cli import main  # noqa: E402
+from vineshift.cli.writing import write_table  # noqa: E402
 
 from .saved_files import CLEAN, cells, workbook  # noqa: E402
 
@@ -320,3 +321,14 @@ def test_kept_cells_are_exact(run, tmp_path):
     for name in ("a.csv", "a.xlsx"):
         rows = csv.DictReader(io.StringIO(run(f"predict model.vine {name} --keep id")))
         assert [row["id"] for row in rows] == ids
+
+
+def test_floats_are_written_as_python_writes_them(tmp_path, rng):
+    sizes = 10.0 ** rng.integers(-9, 19, 500)
+    values = np.r_[
+        rng.normal(size=500) * sizes, 0.0, -0.0, 3.0, 1e-4, 1700228820641.0, np.inf, np.nan
+    ]
+    table = pd.DataFrame({"self": values, "rows": values[::-1]})
+    write_table([table], str(tmp_path / "out.csv"))
+    assert (tmp_path / "out.csv").read_text() == table.to_csv(index=False, lineterminator="\n")
+    assert (table.dtypes == float).all()

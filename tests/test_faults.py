@@ -144,3 +144,15 @@ X = np.random.default_rng(0).normal(size=(300, 3)).cumsum(1) ** 3
 assert abs(vs.Vine.from_data(X).logpdf(X).mean() - {vs.Vine.from_data(X).logpdf(X).mean()}) < 1e-3
 """
     run(program, VINESHIFT_INSTRUCTIONS="SSE2")
+    with pytest.raises(AssertionError, match="must be SSE2 or AVX2, got 'sse'"):
+        run("import vineshift", VINESHIFT_INSTRUCTIONS="sse")
+
+
+@pytest.mark.skipif(not hasattr(sys, "setdlopenflags"), reason="needs dlopen")
+def test_a_host_may_load_extensions_with_global_symbols():
+    run("""
+import os, sys, numpy as np
+sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
+from vineshift import _kernels, _learners
+assert _learners.impute and _kernels.ndtri
+""")

@@ -1,19 +1,21 @@
 """Protocols, resuming, workers and reports of the benchmark harness."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from bench.harness import markdown, protocols, runner, summary
-from bench.harness.__main__ import main
-from bench.harness.methods import METHODS, Method
-from bench.harness.store import Cell, Store
-from bench.harness.suites import QUICK, STANDARD
-from bench.harness.tasks import Domains
+from bench import pages
+from bench.accuracy import markdown, protocols, runner, summary
+from bench.accuracy.command import main
+from bench.accuracy.store import Cell, Store
+from bench.accuracy.suites import QUICK
+from bench.accuracy.tasks import Domains
+from bench.methods import METHODS, Method
 
-DRIFT = ["--suites", "quick-adaptation"]
+DRIFT = ["--suites", "quick-regression"]
 
 
 def numbered_rows(count, start=0):
@@ -27,8 +29,8 @@ def harness(folder, *arguments):
 @pytest.fixture
 def add_method(monkeypatch):
     def add(run, **options):
-        monkeypatch.setitem(METHODS, run.__name__, Method(run, "adaptation", "Added", **options))
-        return runner.plan(["quick-adaptation"], [METHODS[run.__name__]], repetitions=3)
+        monkeypatch.setitem(METHODS, run.__name__, Method(run, ("regression",), "Added", **options))
+        return runner.plan(["quick-regression"], [METHODS[run.__name__]], repetitions=3)
 
     return add
 
@@ -51,13 +53,33 @@ def test_dequantising_breaks_ties_and_keeps_the_order():
 def test_adaptation_rows_are_disjoint(rows, sizes):
     domains = Domains(numbered_rows(3000, 10_000), numbered_rows(rows))
     trial = protocols.semi_supervised(domains, np.random.default_rng(0))
-    problem = trial.problem
+    problem = trial.given(50)
     assert (len(problem.X_target), problem.labelled.sum(), len(problem.X_test)) == sizes
     assert not np.isin(problem.X_test, problem.X_target).any()
     np.testing.assert_array_equal(trial.y_test, 2 * problem.X_test[:, 0])
     assert trial.score(np.full(sizes[2], trial.y_test.mean()))["score"] == pytest.approx(1)
     with pytest.raises(ValueError, match="one value per test row"):
         trial.score(trial.y_test[:, None])
+
+
+def test_recorded_rows_keep_their_order_and_labels_are_nested():
+    rows = numbered_rows(8000).assign(site=["a", "b", None, "c"] * 2000)[["row", "site", "y"]]
+    domains = Domains(rows[:4000], rows[4000:], forward=True)
+    trial = protocols.as_recorded(domains, np.random.default_rng(0))
+    source, target, test = (table["row"] for table in trial.problem.tables)
+    assert (len(source), len(target), len(test)) == (3000, 1500, 1500)
+    assert pd.concat([source, target, test]).is_monotonic_increasing
+    assert trial.problem.X_test.shape == (1500, 5)
+    few, more = (trial.given(count).labelled for count in (10, 40))
+    assert (few.sum(), more.sum(), (few & more).sum()) == (10, 40, 10)
+
+
+def test_classes_are_scored_by_the_brier_score():
+    rows = numbered_rows(600).assign(y=["b", "a", "c"] * 200)
+    trial = protocols.semi_supervised(Domains(rows, rows, True), np.random.default_rng(0))
+    right = np.eye(3)[[1, 0, 2]][trial.problem.X_test[:, 0].astype(int) % 3]
+    assert trial.score(right) == {"score": 0, "accuracy": 1}
+    assert trial.score(np.full((300, 3), 1 / 3))["score"] == pytest.approx(2 / 3)
 
 
 def test_floored_rows_are_counted():
@@ -89,18 +111,18 @@ def test_failures_are_reported_and_not_stored(tmp_path, add_method, capsys):
         return np.full(len(problem.X_test), np.nan)
 
     add_method(broken)
-    assert harness(tmp_path, *DRIFT, "--methods", "broken", "ridge_source") == 1
+    assert harness(tmp_path, *DRIFT, "--methods", "broken", "linear_source") == 1
     assert "broken failed in 2 cells" in capsys.readouterr().err
-    assert set(Store(tmp_path).read()["method"]) == {"ridge_source"}
+    assert set(Store(tmp_path).read()["method"]) == {"linear_source"}
 
 
 @pytest.mark.parametrize(("labels", "count"), [(True, 50), (False, 0)])
 def test_labels_are_hidden_from_unsupervised_methods(add_method, labels, count):
     def counting(problem):
-        return problem.X_test[:, 0], {"labels": problem.labelled.sum()}
+        return problem.X_test[:, 0], {"seen": problem.labelled.sum()}
 
     cell = add_method(counting, labels=labels)[0]
-    assert runner.measure(cell, METHODS["counting"])["labels"] == count
+    assert runner.measure(cell, METHODS["counting"])["seen"] == count
 
 
 def test_caps_on_repetitions_and_columns(add_method):
@@ -113,14 +135,14 @@ def test_caps_on_repetitions_and_columns(add_method):
 
 def test_rerun_replaces_only_the_chosen_method(tmp_path):
     store = Store(tmp_path)
-    for name in ("ridge_source", "ridge_target"):
+    for name in ("linear_source", "linear_target"):
         for repetition in (0, 7):
-            cell = Cell(name, "quick-adaptation", "Simulated", repetition)
+            cell = Cell(name, "quick-regression", "Simulated", 0, repetition)
             store.add(cell, {"score": 99, "seconds": 1})
-    assert harness(tmp_path, *DRIFT, "--methods", "ridge_source", "--rerun") == 0
+    assert harness(tmp_path, *DRIFT, "--methods", "linear_source", "--rerun") == 0
     scores = store.read().groupby("method")["score"]
-    assert scores.get_group("ridge_target").tolist() == [99, 99]
-    assert scores.max()["ridge_source"] < 1
+    assert scores.get_group("linear_target").tolist() == [99, 99]
+    assert scores.max()["linear_source"] < 1
 
 
 @pytest.mark.parametrize("workers", [["--jobs", "2"], ["--dask"]])
@@ -144,7 +166,8 @@ def wine_cells():
         "gp_source": [2.5, 2.5, 2.5],
     }
     cells = pd.DataFrame(
-        Cell(method, "table2", "Wine", i)._asdict() | {"score": score, "seconds": 0.25}
+        Cell(method, "table2", "Wine", 50 * METHODS[method].labels, i)._asdict()
+        | {"score": score, "seconds": 0.25}
         for method, values in scores.items()
         for i, score in enumerate(values)
     )
@@ -154,42 +177,45 @@ def wine_cells():
 
 
 def test_standings_pair_repetitions_and_respect_labels():
-    table = summary.standings(wine_cells()).set_index("method")[["rival", "margin", "loses"]]
-    assert table.loc["default"].tolist() == ["gp_source", 0.8, False]
-    assert table.loc["default_unlabelled"].tolist() == ["gp_source", 1.2, True]
+    table = summary.standings(wine_cells()).set_index("method")[["rival", "margin"]]
+    assert table.loc["default"].tolist() == ["gp_source", 0.8]
+    assert table.loc["default_unlabelled"].tolist() == ["gp_source", 1.2]
 
 
 def test_tables_set_figures_beside_the_papers():
     tables = markdown.tables(wine_cells())
-    assert "| GP-Source † | 3 | 2.5 ± 0<br><sub>paper 0.86±0.02; 250 ms</sub> |" in tables["table2"]
-    assert "| NPRV | 3 | **0.1**" in tables["table2"]
-    assert "| NPRV | 10.0/2.0<br><sub>paper 10/5</sub> |" in tables["table2-changes"]
-    assert "Wine: 1.20 against GP-Source †" in tables["standings"]
+    assert "| GP-Source † | 2.5 (0.86) |" in tables["table2-printed"]
+    assert "| its changed margins/copulas | 10/2 (10/5) |" in tables["table2-printed"]
+    assert "| 0 | 1.20 | 0 of 1 | 1.20 on Wine (GP-Source) |" in tables["prediction"]
+    assert "| Forest, pooled |  | 0.50 |" in tables["table2"]
 
 
 def test_a_page_keeps_its_prose(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text("Before\n<!-- table: quick-adaptation -->\nstale\n<!-- end -->\nAfter\n")
-    harness(tmp_path, *DRIFT, "--methods", "ridge_source", "--page", str(page))
+    page.write_text("Before\n<!-- table: quick-regression -->\nstale\n<!-- end -->\nAfter\n")
+    harness(tmp_path, *DRIFT, "--methods", "linear_source", "default", "--page", str(page))
     text = page.read_text("utf-8")
     assert text.startswith("Before\n") and text.endswith("<!-- end -->\nAfter\n")
-    assert "Ridge, source only" in text and "stale" not in text
+    assert "Linear, source only" in text and "stale" not in text
     harness(tmp_path, "--report-only", "--page", str(page))
     assert page.read_text("utf-8") == text
 
 
-def test_the_results_page_has_a_place_for_every_suite():
-    page = (Path(__file__).parents[1] / "docs/results.md").read_text("utf-8")
-    places = {marks[2] for marks in markdown.MARKED.finditer(page)}
-    assert places == {*STANDARD, "table2-changes", "field-changes", "standings"}
+def test_every_marked_table_of_the_manual_has_a_command():
+    folder = Path(__file__).parents[1] / "docs"
+    text = "".join(page.read_text("utf-8") for page in folder.glob("**/*.md"))
+    places = {marks[2] for marks in pages.MARKED.finditer(text)}
+    timed = {"peers", "scale", "sweep", "builds"}
+    assert places == {"prediction", "density", "table1-printed", "table2-printed", *timed}
 
 
 def test_quick_mode_runs_every_method_without_data(tmp_path, monkeypatch):
     monkeypatch.setenv("VINESHIFT_DATA", str(tmp_path / "missing"))  # any load would fail
     assert harness(tmp_path, "--quick", "--repetitions", "1") == 0
     table = pd.read_csv(tmp_path / "results.csv").set_index("method")
-    assert set(table.index) == set(METHODS)
+    assert set(table.index) == {n for n, m in METHODS.items() if not m.needs or find_spec(m.needs)}
     assert set(table["suite"]) == set(QUICK)
-    assert table.loc["default", "mean"] < table.loc["ridge_source", "mean"]
+    table = table[table["suite"] == "quick-regression"]
+    assert table.loc["default", "mean"] < table.loc["linear_source", "mean"]
     assert table.loc["nprv", "changed_margins"] >= 1
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")

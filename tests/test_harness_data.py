@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from bench.harness import protocols, tasks
-from bench.harness.catalogue import DATASETS
-from bench.harness.data import load
+from bench.accuracy import protocols, tasks
+from bench.data import load
+from bench.data.catalogue import DATASETS
 
 
 @pytest.fixture(autouse=True)
@@ -203,6 +203,8 @@ def test_a_local_folder_comes_first(tmp_path, monkeypatch):
     assert load("abalone")["rings"].tolist() == [3]
     with pytest.raises(FileNotFoundError, match="typo"):
         load("abalone", tmp_path / "typo")
+    with pytest.raises(FileNotFoundError, match=r"wisdm.*has no download"):
+        load("field/wisdm")
     with pytest.raises(ValueError, match="unknown data set 'oysters'"):
         load("oysters")
 
@@ -216,10 +218,10 @@ def test_axis_slice_takes_the_full_set(publish):
     assert domains.target.columns[-1] == "value0"
 
 
-@pytest.mark.parametrize("name", tasks.PAPER | tasks.FIELD)
+@pytest.mark.parametrize("name", tasks.PAPER | tasks.REGRESSION)
 def test_no_row_of_a_task_has_two_roles(name, shared_data, monkeypatch):
     monkeypatch.setattr(tasks, "load", lambda dataset, folder: shared_data(dataset))
-    domains = (tasks.PAPER | tasks.FIELD)[name]()
+    domains = (tasks.PAPER | tasks.REGRESSION)[name]()
     trial = protocols.semi_supervised(domains, np.random.default_rng(0))
     seen = {row.tobytes() for row in trial.problem.stacked()[0]}
     # Different rows can have the same readings, but only by coincidence.

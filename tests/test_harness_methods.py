@@ -8,18 +8,20 @@ from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from bench.harness.methods import METHODS, gp, kernel
-from bench.harness.methods.common import kmm_weights
-from bench.harness.protocols import AdaptationProblem, AdaptationTrial, DensityProblem
+from bench.accuracy.protocols import AdaptationProblem, AdaptationTrial, DensityProblem
+from bench.methods import METHODS, gp, kernel
+from bench.methods.common import kmm_weights
 
 
 def trial(source, target, labels=15, seed=0):
     """`source` and `target` map a generator and a row count to (X, y)."""
     rng = np.random.default_rng(seed)
     X, y = target(rng, 150)
-    y[labels:] = np.nan
     X_test, y_test = target(rng, 300)
-    return AdaptationTrial(AdaptationProblem(*source(rng, 150), X, y, X_test), y_test)
+    n_classes = 2 * (y.dtype == bool)
+    problem = AdaptationProblem(*source(rng, 150), X, y, X_test, n_classes)
+    whole = AdaptationTrial(problem, y_test, np.arange(150))
+    return replace(whole, problem=whole.given(labels))
 
 
 def domain(response, centre=0.0, spread=1.0, columns=2, noise=0.1):
@@ -30,9 +32,23 @@ def domain(response, centre=0.0, spread=1.0, columns=2, noise=0.1):
     return draw
 
 
+def classes(share, swapped=False):
+    def draw(rng, n):
+        y = rng.random(n) < share
+        return rng.normal(size=(n, 2)) + y[:, None], y ^ swapped
+
+    return draw
+
+
+def method(name):
+    if METHODS[name].needs:
+        pytest.importorskip(METHODS[name].needs)
+    return METHODS[name].run
+
+
 def error(name, source, target, labels=15):
     trials = [trial(source, target, labels, seed) for seed in range(3)]
-    return np.mean([t.score(METHODS[name].run(t.problem))["score"] for t in trials])
+    return np.mean([t.score(method(name)(t.problem))["score"] for t in trials])
 
 
 def wave(X):
@@ -84,6 +100,8 @@ RESCALED = domain(line), domain(lambda X: 10 * line(X) + 5)
 TILTED = domain(line, columns=20), domain(lambda X: line(X) + 3, columns=20)
 CURVED = domain(lambda X: X[:, 0] ** 2, columns=1), domain(lambda X: X[:, 0] ** 2, 1.2, 0.3, 1)
 NEW_UNITS = domain(line), domain(lambda X: line(X) / 3, spread=3)
+RARER = classes(0.5), classes(0.05)
+SWAPPED = classes(0.5), classes(0.5, swapped=True)
 
 
 def _calm_corner(X):
@@ -97,7 +115,7 @@ NOISY_ELSEWHERE = domain(_calm_corner, columns=1), domain(_calm_corner, 1.2, 0.2
 @pytest.mark.parametrize(
     ("name", "baseline", "case"),
     [
-        ("gp_source", "ridge_source", SAME),
+        ("gp_source", "linear_source", SAME),
         ("gp_all", "gp_source", NEW_REGION),
         ("daume", "gp_all", OFFSET),
         ("daume_likelihood", "gp_all", OFFSET),
@@ -105,16 +123,26 @@ NOISY_ELSEWHERE = domain(_calm_corner, columns=1), domain(_calm_corner, 1.2, 0.2
         ("atgp", "daume", FLIPPED),
         ("kmm", "gp_source", NOISY_ELSEWHERE),
         ("kulsif", "gp_source", NOISY_ELSEWHERE),
-        ("forest_source", "ridge_source", SAME),
-        ("ridge_kmm", "ridge_source", CURVED),
-        ("ridge_coral", "ridge_source", NEW_UNITS),
-        ("ridge_target", "ridge_source", FLIPPED),
-        ("ridge_daume", "ridge_target", TILTED),
-        ("ridge_own_scale", "ridge_source", RESCALED),
+        ("forest_source", "linear_source", SAME),
+        ("linear_kmm", "linear_source", CURVED),
+        ("linear_coral", "linear_source", NEW_UNITS),
+        ("linear_target", "linear_source", FLIPPED),
+        ("linear_daume", "linear_target", TILTED),
+        ("linear_own_scale", "linear_source", RESCALED),
         ("forest_pooled", "forest_source", OFFSET),
         ("forest_own_scale", "forest_pooled", RESCALED),
-        ("boosting_pooled", "ridge_source", CURVED),
-        ("pyvinecopulib_pooled", "ridge_source", CURVED),
+        ("forest_target", "forest_source", FLIPPED),
+        ("linear_rescaled", "linear_source", NEW_UNITS),
+        ("linear_corrected", "linear_source", TILTED),
+        ("linear_corrected", "linear_source", SWAPPED),
+        ("linear_new_shares", "linear_source", RARER),
+        ("catboost_source", "linear_source", SAME),
+        ("catboost_pooled", "catboost_source", OFFSET),
+        ("catboost_corrected", "catboost_source", OFFSET),
+        ("catboost_new_shares", "catboost_source", RARER),
+        ("lightgbm_source", "linear_source", SAME),
+        ("lightgbm_pooled", "lightgbm_source", OFFSET),
+        ("pyvinecopulib_pooled", "linear_source", CURVED),
     ],
 )
 def test_comparator_helps_where_it_must(name, baseline, case):
@@ -137,11 +165,24 @@ def test_a_constant_target_response_is_predicted():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, m in METHODS.items() if m.kind == "density" and not m.ours]
+    "name", [name for name, m in METHODS.items() if "density" in m.kinds and not m.ours]
 )
 def test_density_comparator_learns_dependence_and_does_not_beat_the_truth(name):
     truth = stats.multivariate_normal([0, 0], [[1, 8], [8, 100]], seed=0)
     problem = DensityProblem(truth.rvs(300), truth.rvs(2000))
     independent = stats.norm(0, [1, 10]).logpdf(problem.test).sum(axis=1).mean()
-    score = problem.score(METHODS[name].run(problem))["score"]
+    score = problem.score(method(name)(problem))["score"]
     assert independent + 0.25 < score < truth.logpdf(problem.test).mean() + 0.02
+
+
+def test_the_flow_is_a_density():
+    torch = pytest.importorskip("torch")
+    from bench.flow import Flow
+
+    torch.manual_seed(0)
+    flow, grid = Flow(2), torch.linspace(-9, 9, 150)
+    with torch.no_grad():
+        for layer in flow.layers:
+            layer.maps[-1].weight *= 10
+        mass = flow(torch.cartesian_prod(grid, grid)).exp().sum() * (grid[1] - grid[0]) ** 2
+    assert mass == pytest.approx(1, abs=0.01)

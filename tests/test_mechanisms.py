@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn.tree import DecisionTreeRegressor
 
 import vineshift as vs
-from bench.ablation import REMOVALS, interval_score
+from bench.studies.ablation import REMOVALS, interval_score
 
 CASES = {}
 REFITS = ("pooled hypothesis", "target hypothesis")

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vineshift as vs
-from bench import monitoring as streams
-from bench.monitoring import chain, cut, mixed
+from bench.studies import monitoring as streams
+from bench.studies.monitoring import chain, cut, mixed
 from vineshift.monitoring.scan import Windows, tries
 from vineshift.monitoring.sums import sum_batch
 

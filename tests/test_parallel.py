@@ -16,7 +16,7 @@ import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
 import vineshift as vs  # noqa: E402
-from bench.monitoring import chain, series  # noqa: E402
+from bench.studies.monitoring import chain, series  # noqa: E402
 from vineshift import parallel  # noqa: E402
 
 from .jobs import METHODS, SUPERVISED, output, rows  # noqa: E402

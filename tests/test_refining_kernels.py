@@ -31,7 +31,8 @@ def test_a_blended_margin_matches_its_twin(seed, n, shift, scale):
     source, folds = adaptive_kde(np.sort(old), None), np.arange(n, dtype=np.int32) % 5
     prior, at = np.array([[2, 0.3, 0.3, 0.3, 0.3, 0.3]]), np.quantile(new, [0, 0.1, 0.5, 0.8, 1])
     rows = old, np.argsort(old), new, np.argsort(new), np.ones(500 + n)
-    bank = MarginBank(*_kernels.blend_margins(source.kernel, *rows, folds, prior, 1), np.zeros(1))
+    tables = _kernels.blend_margins(source.kernel, *rows, folds, prior, True, 1)
+    bank = MarginBank(*tables, np.zeros(1))
     expected = twin.blended_cdf(vs.Margin(source), old[0], new[0], folds, prior[0], at)
     np.testing.assert_allclose(vs.Margin(bank).cdf(at), expected, atol=2e-3)
 

@@ -63,24 +63,33 @@ def test_models_come_back_exactly(name, fitted, folder, tmp_path):
     assert (tmp_path / "again").read_bytes() == (folder / name).read_bytes()
 
 
-@pytest.mark.parametrize("name", models.VERSION_1_NAMES)
-def test_version_1_files_still_load(name, tmp_path):
-    expected = json.loads((models.VERSION_1 / "answers.json").read_text())[name]
-    vs.save(vs.load(models.VERSION_1 / f"{name}.vine"), tmp_path / "again")
-    for path in (models.VERSION_1 / f"{name}.vine", tmp_path / "again"):
-        model = vs.load(path)
+@pytest.mark.parametrize(
+    "file",
+    [folder / f"{name}.vine" for folder, names in models.FROZEN.items() for name in names],
+    ids=lambda file: f"{file.parent.name}-{file.stem}",
+)
+def test_files_of_every_version_still_load(file, tmp_path):
+    name = file.stem
+    expected = json.loads(file.with_name("answers.json").read_text())[name]
+    vs.save(models.load(file), tmp_path / file.name)
+    for path in (file, tmp_path / file.name):
+        model = models.load(path)
         answers = np.r_[models.answers(model, name), models.far_answers(model, name)]
         np.testing.assert_allclose(answers, expected, rtol=1e-4, atol=1e-5)
 
 
-def test_version_1_sources_still_adapt(rng):
+@pytest.mark.parametrize("version", models.FROZEN, ids=lambda folder: folder.name)
+def test_sources_of_every_version_still_adapt(version, rng):
     (X, y), (at, truth) = models.table(60, 3, rng), models.table(300, 3, rng)
 
     def load(name):
-        return vs.load(models.VERSION_1 / f"{name}.vine")
+        return vs.load(version / f"{name}.vine")
 
-    for name in ("regressor", "gaussian_regressor"):
-        assert load(name).adapt(X, y).score(at, truth) > 0.4
+    assert load("regressor").adapt(X, y).score(at, truth) > 0.4
+    if version == models.VERSION_1:
+        assert load("gaussian_regressor").adapt(X, y).score(at, truth) > 0.4
+    else:
+        assert load("updated_regressor").update(X, y).score(at, truth) > 0.4
     grades, true_grades = (np.where(values > 3.5, "hi", "lo") for values in (y, truth))
     assert load("classifier").adapt(X, grades).score(at, true_grades) > 0.75
     assert load("density").adapt(X).score(at) > load("density").score(at)

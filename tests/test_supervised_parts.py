@@ -10,11 +10,13 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+import vineshift as vs
 from vineshift import _learners
 from vineshift._numerics import algebra
 from vineshift._numerics.ridge import Ridge
 from vineshift._rows.folds import dependent_folds
 from vineshift.adaptation.margin_map import MarginMap
+from vineshift.margins.bank import TAIL_INDEX
 from vineshift.supervised.learners import process
 from vineshift.supervised.learners.boosting import fit_boosting
 from vineshift.supervised.learners.task import Task
@@ -263,3 +265,20 @@ def test_only_dependent_rows_are_held_out_in_blocks(rng):
     assert dependent_folds(None, X, errors[:, 0], errors.cumsum(0)).kind == "blocks"
     assert dependent_folds(None, X[np.argsort(X[:, 0])], errors[:, 0], errors).kind == "rows"
     assert dependent_folds(np.arange(60) % 4, X, errors[:, 0], errors).kind == "groups"
+
+
+def test_a_gap_widens_every_interval_even_if_its_column_matters_only_in_a_tail(rng):
+    X = rng.normal(size=(2000, 4))
+    y = X[:, 1] + 10 * np.maximum(X[:, 0] - 1.2, 0) + 0.3 * rng.normal(size=2000)
+    model, at = vs.VineRegressor().fit(X[:1500], y[:1500]), X[1500:] * [np.nan, 1, 1, 1]
+    low, high = model.predict_interval(at, 0.9).T
+    assert np.mean((low < y[1500:]) & (y[1500:] < high)) > 0.88
+    assert np.quantile(high - low, 0.05) > 2  # the noise alone would give 1
+
+
+def test_wild_target_labels_leave_a_vines_response_a_finite_variance(rng):
+    X = rng.normal(size=(700, 2))
+    y = X[:, 0] + rng.normal(size=700) + 3 * (np.arange(700) >= 500)
+    y[-3:] = 400, -900, 3000
+    model = vs.VineRegressor("gaussian").fit(X[:500], y[:500], X_target=X[500:], y_target=y[500:])
+    assert model.vine_.bank.ends[-1, TAIL_INDEX] > 2

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bench.harness.data import load
+from bench.data import load
 
 
 class Table(NamedTuple):

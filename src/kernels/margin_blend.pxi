@@ -10,6 +10,8 @@ cdef enum:
     FOLD_JUDGES = 400  # rows of one fold, at most
     ENOUGH_JUDGES = 600  # after which no further fold is held out
 
+BLEND_FOLDS = N_FOLDS
+
 ctypedef struct Move:  # of a margin, in x and then in its normal scores
     double centre
     double scale
@@ -35,6 +37,7 @@ ctypedef struct BlendWork:
     double spare[MAX_BLENDED]
     double curve[3][MAX_BLENDED]
     MarginView own
+    bint heavy_tails
 
 
 cdef hot find_place(
@@ -110,8 +113,8 @@ cdef void fit_own(
     const Sorted* rows, bint weighted, double* spare, BlendWork* work, Ends* ends
 ) noexcept nogil:
     cdef Py_ssize_t size = fit_margin(
-        rows.x, rows.weight if weighted else NULL, rows.n, 0.0, True, spare, &work.fit, work.knots,
-        ends,
+        rows.x, rows.weight if weighted else NULL, rows.n, 0.0, work.heavy_tails, spare, &work.fit,
+        work.knots, ends,
     )
     view_margin(work.knots, size, ends, &work.own)
 
@@ -277,7 +280,8 @@ def blend_margins(
     Margins source not None, const double[:, ::1] old not None,
     const int64_t[:, ::1] old_order not None, const double[:, ::1] new not None,
     const int64_t[:, ::1] order not None, const double[::1] weights not None,
-    const int32_t[::1] folds not None, const double[:, ::1] beliefs not None, int n_threads,
+    const int32_t[::1] folds not None, const double[:, ::1] beliefs not None, bint heavy_tails,
+    int n_threads,
 ):
     """(knots, starts, ends) from the source's margins, and each domain's columns and argsort.
 
@@ -297,6 +301,8 @@ def blend_margins(
     cdef double[:, ::1] ends = all_ends, spare = np.empty((n_threads, 6 * max(n, n_old)))
     storage = new_storage(n_threads * sizeof(BlendWork))
     cdef BlendWork* work = <BlendWork*>address_of(storage)
+    for j in range(n_threads):
+        work[j].heavy_tails = heavy_tails
     for j in prange(d, nogil=True, num_threads=n_threads, schedule="dynamic"):
         size[j + 1] = blend_margin(
             &source.views[j], &old[j, 0], &old_order[j, 0], n_old, &new[j, 0], &order[j, 0], n,

@@ -50,6 +50,8 @@ class Margins:
     def values(self, scores: Floats, n_threads: int) -> Floats: ...
 
 # margin_blend.pxi
+BLEND_FOLDS: int
+
 def blend_margins(
     source: Margins,
     old: Floats,
@@ -59,6 +61,7 @@ def blend_margins(
     weights: Floats,
     folds: Ints,
     beliefs: Floats,
+    heavy_tails: bool,
     n_threads: int,
 ) -> tuple[Floats, Longs, Floats]: ...
 

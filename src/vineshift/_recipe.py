@@ -22,6 +22,7 @@ class Recipe:
     trial_fits: int = 0
     least_listed: int = 0
     exact_tau: bool = False
+    heavy_tails: bool = True  # whether a margin may have an infinite variance
     replaces_factors: bool = False  # a changed factor forgets the source, rather than shrink to it
 
 

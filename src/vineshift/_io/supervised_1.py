@@ -162,7 +162,6 @@ def _gap_draws(view: Any, encoder: Any) -> Node:
         standardiser=view.inputs,
         imputer=view.filler,
         draws=draws / draws.std(0),
-        negligible=0.0,
         columns=columns,
     )
 

@@ -28,7 +28,7 @@ class _Team:
         self.size, self.cancelled = min(total, n_tasks), False
 
     def share(self) -> int:
-        """Every kernel call asks, so a long task hears of Ctrl-C, or of another's failure."""
+        """Every kernel call asks, so a long task hears of Ctrl-C, or that an earlier task failed."""
         if self.cancelled:
             raise CancelledError
         return max(1, self._total() // max(1, min(self.size, len(self._unfinished))))

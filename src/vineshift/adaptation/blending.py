@@ -23,7 +23,7 @@ from ..margins.margin import Margin
 from ..margins.training import Training
 from .margins import weighted_rows
 
-FOLDS = 5  # as in kernels/margin_blend.pxi
+FOLDS = _kernels.BLEND_FOLDS
 _JUDGED_ROWS = 2000
 # Rows' worth of belief in each copy (as it is, two moves in x, two in scores) and in the target's.
 _PRIOR = np.array([0.6, 0.3, 0.3, 0.3, 0.3, 0.3])
@@ -53,7 +53,7 @@ def blended_margins(
             bank = MarginBank(
                 *_kernels.blend_margins(
                     smooth.take(chosen).kernel, old, row_orders(old), new, row_orders(new), weights,
-                    folds.astype(np.int32), beliefs, thread_count(),
+                    folds.astype(np.int32), beliefs, recipe.heavy_tails, thread_count(),
                 ),
                 np.zeros(len(chosen)),
             )  # fmt: skip

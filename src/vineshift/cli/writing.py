@@ -125,11 +125,15 @@ def _write_rows(frame: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, header: bo
 
 
 def _with_floats_as_text(rows: pd.DataFrame) -> pd.DataFrame:
-    """Arrow finds the shortest exact digits several times faster than pandas does."""
-    floats = [name for name, dtype in rows.dtypes.items() if dtype == np.float64]
-    texts = (pa.array(rows[name]).cast(pa.string()).to_numpy(False) for name in floats)
-    cells = (pd.Series(text, rows.index, object) for text in texts)
-    return rows.assign(**dict(zip(floats, cells, strict=True)))
+    """Arrow finds the same digits as pandas, several times faster, but lays some out otherwise."""
+    rows = rows.copy(deep=False)
+    for position in np.flatnonzero(rows.dtypes == np.float64):
+        values = rows.iloc[:, position].to_numpy()
+        texts = pa.array(values, from_pandas=True).cast(pa.string()).to_numpy(False)
+        unlike = (np.abs(values) < 1e-4) | (np.abs(values) >= 1e10) | (values == np.rint(values))
+        texts[unlike] = list(map(repr, values[unlike].tolist()))
+        rows.isetitem(position, pd.Series(texts, rows.index, object))
+    return rows
 
 
 def _as_text(cell: Any) -> Any:

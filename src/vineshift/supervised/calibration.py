@@ -28,7 +28,6 @@ _BORROWED_ROWS = 30, 600  # what the source's residuals count for, and how many 
 _FEWEST_LINKED = 30
 _LABELLED_POINTS = 128  # that novelty is measured from
 _GAP_DRAWS = 12
-_NEGLIGIBLE_GAPS = 0.2  # which would widen an interval by 2%
 _USUAL = 0.95  # the share of training rows with a novelty below 1
 _GROWTH = 0.25
 _SMOOTHEST = 0.2  # of the size that a row's level alone would give its error
@@ -106,7 +105,6 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     apart = np.sort(distances(probes * kernel.inverse_lengths, centres))
     usual = float(np.quantile(apart[:, int(1 < len(centres) > len(y) / 2)], _USUAL)) or 1.0
     drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
-    draws = first.imputer.draws(_GAP_DRAWS)
     scale = ScaleModel(
         inputs=chain(Columns(0, task.Z.shape[1]), last.inputs),
         level=level,
@@ -114,7 +112,7 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
         novelty=NearestDistance(kernel.inverse_lengths, centres, usual),
         coefficients=np.zeros(3),
         growth=_GROWTH,
-        gaps=GapDraws(first.standardiser, first.imputer, draws, drawn, _NEGLIGIBLE_GAPS),
+        gaps=GapDraws(first.standardiser, first.imputer, first.imputer.draws(_GAP_DRAWS), drawn),
     )
     covariates = np.column_stack([np.ones(len(y)), level(mean), log(rough.held_out)])
     held = HeldOut(y, mean[:, 0], weights, covariates, np.ones(len(y)))

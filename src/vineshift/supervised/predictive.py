@@ -26,7 +26,6 @@ from .validation import Validation
 _BISECTIONS = 9
 _FARTHEST_SHIFT = 5  # of a location from its mean, as the inverse sinh of a number of spreads
 _NODE_STRIDE = 6
-_TRIAL_DRAWS = 2
 
 
 class GapDraws(Record, tag="gap-draws"):
@@ -36,7 +35,6 @@ class GapDraws(Record, tag="gap-draws"):
     imputer: Imputer
     draws: Floats  # from the imputer's model, count x d
     columns: Longs  # of the features that are drawn
-    negligible: float = 0.0  # a row whose mean first varies by under this share of its spread stops
 
     def check(self) -> None:
         d = self.imputer.width(self.standardiser.width(self.draws.shape[1]))
@@ -44,32 +42,24 @@ class GapDraws(Record, tag="gap-draws"):
         expect((self.columns >= 0) & (self.columns < d), "drawn columns")
         expect_finite(self)
 
-    def widened(self, spread: Floats, function: Function, features: Floats, mean: Floats) -> Floats:
-        """`spread`, with that of each row's `mean` over the completions."""
-        rows = np.flatnonzero(np.isnan(features[:, self.columns]).any(1))
-        if not len(rows):
-            return spread
-        trials = self._means(function, features[rows], self.draws[:_TRIAL_DRAWS])
-        own = np.zeros(len(spread))
-        own[rows] = np.abs(trials - mean[rows, None]).mean(1)
-        kept = own[rows] >= self.negligible * spread[rows]
-        others = self._means(function, features[rows[kept]], self.draws[_TRIAL_DRAWS:])
-        means = np.hstack([trials[kept], others])
-        own[rows[kept]] = np.abs(means - means.mean(1, keepdims=True)).mean(1)
-        return np.hypot(spread, own)
-
-    def _means(self, function: Function, features: Floats, draws: Floats) -> Floats:
-        (count, d), scale = draws.shape, self.standardiser
-        means = np.empty((len(features), count))
-        for rows in row_blocks(len(features) if count else 0, count * d):
-            shifted = scale(features[rows, :d])[:, None] - draws
-            drawn = self.imputer(shifted.reshape(-1, d)).reshape(shifted.shape) + draws
-            drawn = (scale.centre + scale.spread * drawn)[:, :, self.columns]
+    def spread(self, mean: Function, features: Floats) -> Floats:
+        """Every row takes every draw: a few trial draws would miss an effect in a tail."""
+        (count, d), scale = self.draws.shape, self.standardiser
+        spread, gaps = np.zeros(len(features)), np.isnan(features[:, self.columns])
+        incomplete = np.flatnonzero(gaps.any(1))
+        for block in row_blocks(len(incomplete), count * d):
+            rows = incomplete[block]
+            shifted = scale(features[rows, :d])[:, None] - self.draws
+            drawn = self.imputer(shifted.reshape(-1, d)).reshape(shifted.shape)
+            # Gaps are few, so only they are written.
+            row, position = np.nonzero(gaps[rows])
+            j = self.columns[position]
+            values = drawn[row, :, j] + self.draws.T[j]
             whole = features[rows, None].repeat(count, 1)
-            given = whole[:, :, self.columns]
-            whole[:, :, self.columns] = np.where(np.isnan(given), drawn, given)
-            means[rows] = function(whole.reshape(-1, features.shape[1])).reshape(-1, count)
-        return means
+            whole[row, :, j] = scale.centre[j, None] + scale.spread[j, None] * values
+            means = mean(whole.reshape(-1, features.shape[1])).reshape(len(rows), count)
+            spread[rows] = np.abs(means - means.mean(1, keepdims=True)).mean(1)
+        return spread
 
 
 class ScaleModel(Record, tag="scale-model"):
@@ -291,7 +281,7 @@ class Predictor(Record, tag="predictor"):
         def moments(features: Floats) -> Floats:
             mean = self.function(features)[:, 0]
             spread = scale.spread(*scale.covariates(features, mean))
-            return np.c_[mean, scale.gaps.widened(spread, self.function, features, mean)]
+            return np.c_[mean, np.hypot(spread, scale.gaps.spread(self.function, features))]
 
         mean, spread = by_blocks(moments, self.encoder(X)).T
         return Conditional(mean, spread, self.noise.residuals, self.noise.support)

@@ -215,15 +215,10 @@ class Imputer(Function, tag="imputer"):
         return imputer
 
     def draws(self, count: int) -> Floats:
-        """A few evenly spread rows from the factor model. The first are typical in size."""
+        """A few evenly spread rows from the factor model."""
         d, rank = self.loadings.shape
         scores = _kernels.ndtri((np.arange(count) + 0.5) / count)
-        # The four scores nearest to 1 in size are shuffled apart from the others.
-        parts, rng = (
-            np.split(scores[np.argsort(np.abs(np.abs(scores) - 1))], [4]),
-            np.random.default_rng(0),
-        )
-        noise = np.hstack([rng.permuted(np.tile(part, (d + rank, 1)), axis=1) for part in parts])
+        noise = np.random.default_rng(0).permuted(np.tile(scores, (d + rank, 1)), axis=1)
         draws = (noise[:d] + self.loadings @ noise[d:]).T
         return draws / draws.std(axis=0)
 

@@ -1,4 +1,4 @@
-"""The numbers that weigh hypotheses and corrections. `python -m bench.priors` fits them."""
+"""The numbers that weigh hypotheses and corrections. `python -m bench priors` fits them."""
 
 import json
 from collections.abc import Mapping

@@ -81,7 +81,8 @@ class VineRegression(Record, tag="vine-regression"):
         cls, domains: Domains, recipe: Recipe, alpha: float, bounds: Any = None
     ) -> VineRegression:
         if recipe.smoother is adaptive_kde:  # a mean needs tails lighter than the default's
-            recipe = replace(recipe, smoother=partial(adaptive_kde, heavy_tails=False))
+            light = partial(adaptive_kde, heavy_tails=False)
+            recipe = replace(recipe, smoother=light, heavy_tails=False)
         schema, rows = domains.schema, domains.source
         name = schema.unused_name(domains.response_name)
         options: dict[str, Any] = {

@@ -1,1 +1,0 @@
-"""The paper's two tables and further tasks, with every comparator: ``python -m bench.harness``."""

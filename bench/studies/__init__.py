@@ -1,0 +1,1 @@
+"""Measurements that are not a method's score on a task, each with a command of its own."""
