@@ -10,7 +10,6 @@ from pathlib import PurePosixPath
 from typing import Any
 from zipfile import ZipFile
 
-import ncompress
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
@@ -31,6 +30,12 @@ def text(names: Sequence[str] | None = None, **options: Any) -> Parser:
         return pd.concat(frames, ignore_index=True)
 
     return parse
+
+
+def uncompressed(file: bytes) -> bytes:
+    import ncompress  # here, so that the guides need only pandas
+
+    return ncompress.decompress(file)
 
 
 def members(archive: bytes, pattern: str) -> dict[str, bytes]:
@@ -80,7 +85,7 @@ def isolet(parts: Sequence[int]) -> Parser:
 
     def parse(first: bytes, last: bytes) -> pd.DataFrame:
         read = text([*numbered("f", 617), "letter"], dtype=float)
-        early, late = read(ncompress.decompress(first)), read(ncompress.decompress(last))
+        early, late = read(uncompressed(first)), read(uncompressed(last))
         blocks = dict(list(early.groupby(early.index // 1560 + 1))) | {5: late}
         return stacked({part: blocks[part] for part in parts}, "part")
 
@@ -99,7 +104,7 @@ def cloud(file: bytes) -> pd.DataFrame:
 
 def page_blocks(file: bytes) -> pd.DataFrame:
     names = "height lenght area eccen p_black p_and mean_tr blackpix blackand wb_trans class"
-    return text(names.split(), sep=SPACES)(ncompress.decompress(file))
+    return text(names.split(), sep=SPACES)(uncompressed(file))
 
 
 def gas_turbine(archive: bytes) -> pd.DataFrame:
