@@ -1,7 +1,5 @@
 """Writes that an interruption cannot leave half done."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

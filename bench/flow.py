@@ -4,8 +4,6 @@ The masks are those of MADE (Germain et al., 2015), and the transforms those of 
 2019). It stands apart from `bench.methods`, which must import without PyTorch.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

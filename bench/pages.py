@@ -1,7 +1,5 @@
 """Tables in Markdown, and their places in a page of the manual."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

@@ -37,8 +37,9 @@ def shared_data():
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     """A function that saves a source and a target, and reads them as the command line does."""
+    from vineshift.cli.account import Account
     from vineshift.cli.arguments import build_parser
-    from vineshift.cli.selection import Account, select_domains
+    from vineshift.cli.selection import select_domains
 
     folder = tmp_path_factory.mktemp("files [1] é")
 

@@ -192,6 +192,7 @@ def test_models_saved_from_python(run):
         ("shift source.csv target.csv --min-effect -1", "--min-effect"),
         ("shift source.csv target.csv -y z", "no column 'z'; it has 'id', 'a'"),
         ("shift source.csv target.csv --html ./target.csv", "is an input"),
+        ("fit source.csv --output m --html ./m", "the same file"),
         ("shift both.csv.gz --domain site", "site has '1', '2'"),
         ("shift both.csv.gz --domain site --target 1,2", "no source"),
         ("fit source.csv -y y", "--output"),

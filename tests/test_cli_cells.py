@@ -331,4 +331,4 @@ def test_floats_are_written_as_python_writes_them(tmp_path, rng):
     table = pd.DataFrame({"self": values, "rows": values[::-1]})
     write_table([table], str(tmp_path / "out.csv"))
     assert (tmp_path / "out.csv").read_text() == table.to_csv(index=False, lineterminator="\n")
-    assert (table.dtypes == float).all()
+    assert table["self"].dtype.kind == "f"

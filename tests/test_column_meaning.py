@@ -12,7 +12,7 @@ from vineshift._data.domains import read_domains, read_target
 
 pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")
-pytestmark = pytest.mark.filterwarnings("ignore::vineshift._data.codes.TableWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::vineshift._data.sentinels.TableWarning")
 
 
 def plant(rng, n=300):

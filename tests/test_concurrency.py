@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import vineshift as vs
-from vineshift._runtime.blas import working
+from vineshift._runtime.blas import thread_limits
 from vineshift._runtime.tasks import together
 from vineshift._runtime.threads import thread_count
 
@@ -66,7 +66,7 @@ def blas_threads():
 
 def test_a_limit_that_another_thread_holds_changes_no_bits(serial):
     def during_work():
-        with working(None):
+        with thread_limits(None):
             return blas_threads()
 
     before = blas_threads()
@@ -79,7 +79,7 @@ def test_a_limit_that_another_thread_holds_changes_no_bits(serial):
 
 def test_a_limit_that_ends_during_a_call_is_not_put_back():
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
-        limit, work = threadpool_limits(3, "blas"), working(None)
+        limit, work = threadpool_limits(3, "blas"), thread_limits(None)
         pool.submit(work.__enter__).result()
         limit.restore_original_limits()
         pool.submit(work.__exit__, None, None, None).result()

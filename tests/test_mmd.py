@@ -28,7 +28,7 @@ def test_thread_count_changes_no_bit(rng):
 def test_ladder_halves_the_bandwidth(rng):
     squares = rng.exponential(size=(5, 37)).astype(np.float32)
     expected = [np.exp(-squares / (2 * h**2)) for h in (2, 1, 0.5)]
-    np.testing.assert_allclose(_kernels.gaussian_ladder(squares, 2, 3, 1), expected, rtol=2e-5)
+    np.testing.assert_allclose(_kernels.multiscale_gaussian(squares, 2, 3, 1), expected, rtol=2e-5)
 
 
 def test_splits_are_uniform_subsets_of_one_size():

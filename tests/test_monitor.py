@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import vineshift as vs
 from bench.studies import monitoring as streams
 from bench.studies.monitoring import chain, cut, mixed
-from vineshift.monitoring.scan import Windows, tries
+from vineshift.monitoring.scan import Windows, effective_tests
 from vineshift.monitoring.sums import sum_batch
 
 
@@ -234,7 +234,7 @@ def test_the_count_of_tries_bounds_the_crossings_of_a_normal_scan(rng):
     for now in range(1, length + 1):
         rows = np.arange(now, 0, -1.0)
         crossed |= (np.abs(running[:, now, None] - running[:, :now]) > threshold * rows**0.5).any(1)
-        expected += tries(Windows(None, rows, None), 1, 10**9, threshold) * 0.000967
+        expected += effective_tests(Windows(None, rows, None), 1, 10**9, threshold) * 0.000967
     assert 0.6 * expected < crossed.mean() < expected
 
 

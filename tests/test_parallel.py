@@ -339,3 +339,25 @@ def test_fit_samples_a_dask_frame_and_keeps_its_few_labels(client, small_samples
     assert "rare" in vs.VineClassifier().fit(lazy[["c"]], rare).classes_
     vine = vs.Vine.from_data(lazy[["a", "b"]], sample_weight=np.ones(30_000))
     assert vine.margins[0].cdf([table["a"].median()]) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:-999")
+def test_a_sentinel_in_a_large_tables_response_is_a_gap(small_samples, rng):
+    old, new = (pd.DataFrame(rng.normal(size=(30_000, 3)), columns=list("aby")) for _ in range(2))
+    new.loc[rng.random(len(new)) < 0.2, "y"] = -999
+    assert not parallel.detect_shift([old], [new], response="y").any_change
+
+
+def test_many_targets_of_a_density_take_no_labels_for_weights(rng):
+    model, X = vs.VineDensity().fit(rng.normal(size=(200, 2))), rng.normal(1, size=(40, 2))
+    found = parallel.adapt_many(model, {"site": (X, np.exp(X[:, 0]))})["site"]
+    assert found.score(X) == model.adapt(X).score(X)
+    with pytest.raises(UnicodeDecodeError):
+        parallel.adapt_many(model, {"site": b"\xff".decode})
+
+
+def test_sets_of_classes_are_named_by_class(rng):
+    X = pd.DataFrame(rng.normal(size=(100, 2)), columns=["a", "b"])
+    model = vs.VineClassifier().fit(X, np.where(X["a"] > 0, "up", "down"))
+    sets = parallel.apply(model, dd.from_pandas(X, npartitions=2), "predict_set")
+    assert list(sets.columns) == ["down", "up"]

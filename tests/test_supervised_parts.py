@@ -264,6 +264,9 @@ def test_only_dependent_rows_are_held_out_in_blocks(rng):
     assert dependent_folds(None, X.cumsum(0), errors[:, 0], errors).kind == "blocks"
     assert dependent_folds(None, X, errors[:, 0], errors.cumsum(0)).kind == "blocks"
     assert dependent_folds(None, X[np.argsort(X[:, 0])], errors[:, 0], errors).kind == "rows"
+    in_order = X[np.argsort(X[:, 0])]
+    in_order[30, 0] = np.nan
+    assert dependent_folds(None, in_order, errors[:, 0], errors).kind == "rows"
     assert dependent_folds(np.arange(60) % 4, X, errors[:, 0], errors).kind == "groups"
 
 

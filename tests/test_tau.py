@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 import vineshift as vs
 from tests.twins import density as twins
 from vineshift._numerics.tau import estimated_tau, exact_tau, tau_of_pairs
-from vineshift.vine.structure import heaviest_trees
+from vineshift.vine.structure import maximum_spanning_trees
 
 
 @given(st.integers(1, 140), st.integers(1, 9), st.sampled_from([0, 0.3]), st.integers(0, 2**32))
@@ -48,7 +48,9 @@ def test_estimate_is_close_even_on_sorted_rows(rng):
 def test_spanning_tree_is_heaviest_even_with_zero_weights(d, seed):
     weights = np.triu(np.random.default_rng(seed).integers(0, 3, (d, d)), 1).astype(float)
     weights += weights.T
-    first, second = heaviest_trees(weights.ravel(), np.arange(d, dtype=np.int32), np.int32([d]))
+    first, second = maximum_spanning_trees(
+        weights.ravel(), np.arange(d, dtype=np.int32), np.int32([d])
+    )
     assert sorted(second) == list(range(1, d))
     assert (
         weights[first, second].sum() == weights[minimum_spanning_tree(9 - weights).nonzero()].sum()

@@ -46,7 +46,7 @@ def scaled_tailf() -> list[float]:
     return [float(mp.nstr(c, 9)) for c in fitted]  # nine digits identify a single-precision number
 
 
-def rough_size() -> list[float]:
+def tail_quantilef() -> list[float]:
     """x is linear in 1 / s, and runs from 1 to -1 as s^2 runs from 4 to 76."""
     low, high = 1 / mp.sqrt(76), 1 / mp.sqrt(4)
     return chebyshev_interpolant(
@@ -62,7 +62,7 @@ def literals(name: str) -> set[float]:
 
 def main() -> None:
     stale = []
-    for derive in (scaled_tail, scaled_tailf, rough_size):
+    for derive in (scaled_tail, scaled_tailf, tail_quantilef):
         coefficients = derive()
         print(derive.__name__, *coefficients, sep="\n    ")
         if not set(map(abs, coefficients)) <= literals(derive.__name__):

@@ -1,7 +1,5 @@
 """Run the benchmark, or report on stored results. See docs/benchmark.md."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
@@ -119,7 +117,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     store = Store(options.results or default)
     try:
         complete = options.report_only or _compute(options, store)
-        _report(store, options.page)
+        _report(store, options.page if complete else None)  # a failure must not just drop out
     except (OSError, ValueError) as error:
         parser.exit(2, f"error: {error}\n")
     return 0 if complete else 1

@@ -3,8 +3,6 @@
 The priors were fitted on the tables of the `SEEN` tasks, among others, and on no `HELD` task's.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from .tasks import Shift

@@ -1,7 +1,5 @@
 """The results as tables in Markdown."""
 
-from __future__ import annotations
-
 import pandas as pd
 from scipy.stats import gmean
 

@@ -1,7 +1,5 @@
 """Error against the number of target labels, a panel for each suite."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

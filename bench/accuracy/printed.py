@@ -1,7 +1,5 @@
 """The figures printed in Lopez-Paz, Hernandez-Lobato and Schoelkopf (2012), by method and task."""
 
-from __future__ import annotations
-
 from .tasks import PAPER, RANKS
 
 Figures = dict[tuple[str, str], str]

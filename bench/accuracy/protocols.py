@@ -1,7 +1,5 @@
 """How one repetition draws its rows from a task, and how a method's answer is scored."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Choose cells, compute those that are missing, and store each as it finishes."""
 
-from __future__ import annotations
-
 import time
 import traceback
 import warnings

@@ -1,7 +1,5 @@
 """Results on disk: a small file per cell, so that runs resume and can share a folder."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The registry of tasks. A suite is some tasks, and how and how often their rows are drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -39,8 +37,10 @@ STANDARD = {
     "held-classes": _field("Classes, held-out tasks", "classification", field.HELD_CLASSES),
     "seen-regression": _field("Regression, development tasks", "regression", field.SEEN_REGRESSION),
     "seen-classes": _field("Classes, development tasks", "classification", field.SEEN_CLASSES),
-    "numeric-regression": _adaptation("Regression, tidy tables", "regression", tasks.REGRESSION),
-    "numeric-classes": _adaptation("Classes, tidy tables", "classification", tasks.CLASSES),
+    "numeric-regression": _adaptation("Regression, numeric development tasks", "regression",
+                                      tasks.REGRESSION),
+    "numeric-classes": _adaptation("Classes, numeric development tasks", "classification",
+                                   tasks.CLASSES),
     "table2": _adaptation("The paper's Table 2", "regression", tasks.PAPER, repetitions=30,
                           paper=True, printed=printed.TABLE_2),
     "density-300": Suite("Density, 300 rows", "density", tasks.MEASURED, protocols.dequantised,

@@ -1,7 +1,5 @@
 """Figures over repetitions, from the stored cells."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

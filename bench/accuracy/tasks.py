@@ -1,9 +1,8 @@
 """What is predicted from what: each task's rows, before any random draw.
 
-A task is a function of the data folder (see `data.load`).
+A task is a function of the data folder (see `data.load`). The priors were fitted on most of these
+tables; only those of `field.HELD_REGRESSION` and `field.HELD_CLASSES` are held out.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

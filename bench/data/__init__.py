@@ -1,7 +1,5 @@
 """Load a public data set from a local folder, or else from its home through a cache."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path

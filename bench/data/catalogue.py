@@ -1,7 +1,5 @@
 """Where each public data set lives, and who made it. Check a set's terms before reusing it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from . import formats
@@ -138,6 +136,8 @@ DATASETS: dict[str, Dataset] = {
 # Prepared copies, which have no download: they are read only from the data folder.
 PREPARED = {
     "airfoil": "Brooks, Pope and Marcolini, 1989; UCI",
+    "concrete": "Yeh, 1998; UCI",
+    "wifi_localization": "Bhatt, 2017; UCI",
     "diamonds": "Wickham; ggplot2",
     "penguins": "Gorman, Palmer LTER; Horst, Hill and Gorman, 2020",
     "power_plant": "Tufekci and Kaya, 2014; UCI",

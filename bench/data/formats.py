@@ -1,7 +1,5 @@
 """Parsers from the bytes that each data set's home serves to one tidy table."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch

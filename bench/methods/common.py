@@ -1,7 +1,5 @@
 """Steps that several comparators share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Comparators for density estimation."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyvinecopulib as pv
 from pyvinecopulib.sklearn import VineDensity

@@ -1,7 +1,5 @@
 """The strongest rivals for densities. They borrow our margins, so only the dependence differs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import product
 

@@ -4,8 +4,6 @@ scikit-learn's gives the same predictions (see the tests), but has no leave-one-
 and cannot scale its kernel by domain.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

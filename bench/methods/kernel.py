@@ -1,7 +1,5 @@
 """The paper's seven comparators for adaptation, all built on one Gaussian process."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from itertools import product

@@ -1,7 +1,5 @@
 """Ridge or logistic regression, alone and after skada's adapters."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """vineshift's methods: the paper's, the default, and the plain fits that adapting should beat."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

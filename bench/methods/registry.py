@@ -1,7 +1,5 @@
 """The decorator that adds a method to the benchmark."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal

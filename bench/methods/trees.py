@@ -1,7 +1,5 @@
 """Extra trees, CatBoost and LightGBM, with fixed settings."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Each simulated shift as the pipeline sees it, with what it needs to score any priors."""
 
-from __future__ import annotations
-
 import pickle
 import warnings
 from pathlib import Path
@@ -10,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vineshift._data.domains import Domains, Rows, read_domains
-from vineshift._runtime.blas import working
+from vineshift._runtime.blas import thread_limits
 from vineshift.shift.detect import shift_report
 from vineshift.supervised.averaging import Average, Labelled
-from vineshift.supervised.fit import Learned, Settings, learn_source
+from vineshift.supervised.fit import Settings, SourceFit, learn_source
 from vineshift.supervised.priors import Priors
 from vineshift.supervised.target import Target
 from vineshift.supervised.weighting import RESCALED, Problem
@@ -58,7 +56,7 @@ class Case:
             X_test = self.domains.schema.encode(shift.X_test)
         if not cache.exists():
             cache.write_bytes(pickle.dumps(learn_source(self.domains, Settings())))
-        self.learned: Learned = pickle.loads(cache.read_bytes())
+        self.learned: SourceFit = pickle.loads(cache.read_bytes())
         source, report = self.learned.source, shift_report(self.domains, 0.05)
         self.target = Target.of(source, self.domains.schema, self.domains.target, report, "auto")
         self.prior = Average.without_labels(self.target, priors)
@@ -119,11 +117,11 @@ class Case:
 
 
 def unlabelled_case(seed: int, classes: bool, priors: Priors, folder: Path) -> list[Unlabelled]:
-    with working(1):
+    with thread_limits(1):
         return [Case(simulate(seed, classes), priors, folder / f"{classes}-{seed}").unlabelled()]
 
 
 def labelled_cases(seed: int, classes: bool, priors: Priors, folder: Path) -> list[WithLabels]:
-    with working(1):
+    with thread_limits(1):
         case = Case(simulate(seed, classes), priors, folder / f"{classes}-{seed}")
         return [case.with_labels(rows) for rows in label_sets(case.shift, seed)]

@@ -1,7 +1,5 @@
 """python -m bench priors: fit the table of priors, and judge it on tables that it did not see."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import pickle

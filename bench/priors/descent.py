@@ -4,8 +4,6 @@ The loss is the log of a case's test error over the unadapted model's, and more 
 or where the labels alone do better.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection
 

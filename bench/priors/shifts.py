@@ -5,8 +5,6 @@ relation changes as it does in the field. Others select rows, distort sensors or
 change the classes' shares.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -228,31 +226,25 @@ def _attempt(rng: np.random.Generator, classes: bool) -> Shift | None:
     return Shift(table.name, kind, classes, old, y[source], new[:m], y_new[:m], new[m:], y_new[m:])
 
 
+_NEVER_INPUTS = {
+    "instrument",
+    "batch",
+    "part",
+    "set",
+    "split",
+    "subject",
+    "domain",
+    "period",
+    "fifth",
+}
+_NEVER_INPUTS |= {"zipcode", "area"}
+
+
 def _part(
     X: pd.DataFrame, kind: str, domains: list[str], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
     """Which rows may be the source's and the target's, and the columns that are left."""
-    n, hidden = (
-        len(X),
-        [
-            name
-            for name in domains
-            if name
-            in (
-                "instrument",
-                "batch",
-                "part",
-                "set",
-                "split",
-                "subject",
-                "domain",
-                "period",
-                "fifth",
-                "zipcode",
-                "area",
-            )
-        ],
-    )
+    n, hidden = len(X), [name for name in domains if name in _NEVER_INPUTS]
     key = rng.random(n)
     if kind == "period":
         key = np.arange(n, dtype=float)

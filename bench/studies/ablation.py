@@ -4,8 +4,6 @@ Prints the loss without a mechanism over the loss with it, on simulated shifts t
 not fitted on. `tests/test_mechanisms.py` has the case that each one is there for.
 """
 
-from __future__ import annotations
-
 import argparse
 import warnings
 from collections.abc import Callable
@@ -95,19 +93,19 @@ OF_THE_SOURCE: dict[str, Removal] = {
     "ceiling of growth": _set("learners.ensemble._CHECKED", 1.0),
     "logarithms": _set("preprocessing._LEAST_GAIN", np.inf),
     "means by level": _set("preprocessing._ENCODED_LEVELS", 10**6),
-    "indicators of gaps": _set("preprocessing._FEWEST_FLAGGED", (3, np.inf)),
+    "indicators of gaps": _set("preprocessing._FEWEST_GAPS", np.inf),
     "imputation": _set("preprocessing._MOST_FACTORS", 0),
     "leverage weights": _set("learners.ensemble.leverage_weights", lambda Z: 1.0),
-    "wild source labels": _set("source._WILD", np.inf),
+    "wild source labels": _set("source._OUTLIER_RATIO", np.inf),
     "Huber's step": _set("source._HUBER_STEPS", 0),
     "near copies": _set("sample.copy_groups", lambda X: None),
-    "held-out length scales": _set("learners.process._FLATTERED", (0, 0)),
+    "held-out length scales": _set("learners.process._CROSS_FIT_ROWS", 0),
     "caution near interpolation": partial(patch, "vineshift._numerics.ridge._CAUTION", 0),
     "support": _set("fit._support", lambda *_: ResponseSupport()),
     "spread by level": _flat(1),
     "spread by inputs": _flat(2),
     "spread by novelty": _set("calibration._GROWTH", 0.0),
-    "spread by gaps": _set("predictive.GapDraws.widened", lambda _, spread, *rest: spread),
+    "spread by gaps": _set("predictive.GapDraws.spread", lambda _, mean, X: np.zeros(len(X))),
     "residual copula": _set("calibration._fit_residuals", _unlinked),
 }
 _HYPOTHESES = {name for k in (False, True) for name in priors_for(k).labelled_log_weights}

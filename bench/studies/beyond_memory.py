@@ -3,8 +3,6 @@
 It writes about 3 GB of files there. Memory is read from Linux's account of each process.
 """
 
-from __future__ import annotations
-
 import resource
 import subprocess
 import sys

@@ -4,8 +4,6 @@ River's detectors watch one number each, so every column gets its own, at defaul
 the reference's scale. They see the last 500 rows of the reference first.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 import warnings

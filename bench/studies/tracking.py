@@ -5,8 +5,6 @@ classes, the Brier score) from the second period on, over that of the best plain
 the last period's mean residual, or refitted with more weight on recent labels.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 import warnings

@@ -4,6 +4,8 @@ Prints each method's mean squared error over that of PLS after subtracting the m
 geometric mean over the responses.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
@@ -21,7 +23,7 @@ TASKS = {
 }
 
 
-def kennard_stone(X, count):
+def kennard_stone(X: np.ndarray, count: int) -> list[int]:
     apart = cdist(X, X)
     chosen = list(np.unravel_index(apart.argmax(), apart.shape))
     while len(chosen) < count:
@@ -29,7 +31,7 @@ def kennard_stone(X, count):
     return chosen
 
 
-def piecewise_direct(old, new, X):
+def piecewise_direct(old: np.ndarray, new: np.ndarray, X: np.ndarray) -> np.ndarray:
     """Wang, Veltkamp and Kowalski (1991): each wavelength from a window, on a few components."""
     moved, apart, centred = np.tile(old.mean(0), (len(X), 1)), X - new.mean(0), new - new.mean(0)
     for j in range(X.shape[1]):
@@ -40,12 +42,14 @@ def piecewise_direct(old, new, X):
     return moved
 
 
-def trial(old, new, Y, rng):
+def trial(
+    old: np.ndarray, new: np.ndarray, Y: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple]:
     train, test = np.split(rng.permutation(len(Y)), [int(0.7 * len(Y))])
     ours = vs.VineRegressor().fit(old[train], Y[train])
     lines = [PLSRegression(10, scale=False).fit(old[train], y[train]) for y in Y.T]
 
-    def pls(X):
+    def pls(X: np.ndarray) -> np.ndarray:
         return np.column_stack([line.predict(X) for line in lines])
 
     for count in COUNTS:

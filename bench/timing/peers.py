@@ -239,6 +239,6 @@ def rows(words: Sequence[str], folder: Path) -> Iterator[Row]:
     yield "table", "work", "time", "peer", "peer's time", "ratio"
     for case in (case for case in CASES if chosen(case, words)):
         for position, (call, ours, peer, theirs) in enumerate(CASES[case]()):
-            mine, peers = best_seconds(ours, 0.5, least=2), best_seconds(theirs, 0.4)
+            mine, peers = best_seconds(ours, 0.5), best_seconds(theirs, 0.5)
             ratio = f"{peers / mine:.3g}" if peers > mine else f"**{peers / mine:.2g}**"
             yield "" if position else case, call, duration(mine), peer, duration(peers), ratio

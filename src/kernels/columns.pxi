@@ -52,7 +52,7 @@ cdef hot hash_ups_and_downs(const double* x, Py_ssize_t n, uint64_t* key) noexce
     cdef Py_ssize_t i
     cdef uint64_t state = 0
     for i in range(1, n):
-        state += scramble(4 * i + (x[i] > x[i - 1]) + 2 * (x[i] < x[i - 1]))
+        state += splitmix64(4 * i + (x[i] > x[i - 1]) + 2 * (x[i] < x[i - 1]))
     key[0] = state
 
 
@@ -70,7 +70,7 @@ def column_keys(const double[:, ::1] columns, int n_threads):
 cdef hot hash_cells(const double* x, Py_ssize_t n, uint64_t* keys) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):  # adding zero makes -0.0 equal to 0.0
-        keys[i] = scramble(keys[i] ^ (bits_of(x[i] + 0.0) if x[i] == x[i] else 1))
+        keys[i] = splitmix64(keys[i] ^ (bits_of(x[i] + 0.0) if x[i] == x[i] else 1))
 
 
 def row_keys(const double[:, ::1] columns, int n_threads):
@@ -88,7 +88,7 @@ def row_keys(const double[:, ::1] columns, int n_threads):
 cdef hot uniform_row(uint64_t key, Py_ssize_t start, Py_ssize_t n, doubles_out u) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):  # 52 random bits under the exponent of 1.0, moved into the open interval
-        u[i] = from_bits((scramble(key + start + i) >> 12) | 0x3FF0000000000000ULL)
+        u[i] = from_bits((splitmix64(key + start + i) >> 12) | 0x3FF0000000000000ULL)
         u[i] -= 0.99999999999999989
 
 
@@ -99,7 +99,7 @@ def uniforms(const uint64_t[::1] keys, Py_ssize_t n, int n_threads):
     cdef double[:, ::1] u = result
     for task in prange(d * n_blocks, nogil=True, num_threads=threads_for(1.0 * n * d, n_threads)):
         j, start = task // n_blocks, task % n_blocks * 4096
-        uniform_row(scramble(keys[j]), start, min(4096, n - start), &u[j, start])
+        uniform_row(splitmix64(keys[j]), start, min(4096, n - start), &u[j, start])
     return result
 
 

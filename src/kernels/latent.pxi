@@ -43,7 +43,7 @@ cdef hot redraw(
             mean[i] += beta[a] * coarse.scores[partners[a] * coarse.n + start + i]
     for i in range(n):
         low[i], high[i] = (lower[i] - mean[i]) * sharpness, (upper[i] - mean[i]) * sharpness
-    uniform_row(scramble(coarse.keys[k] ^ scramble(sweep)), start, n, u)
+    uniform_row(splitmix64(coarse.keys[k] ^ splitmix64(sweep)), start, n, u)
     split_intervals(low, high, u, n, unused, drawn)
     for i in range(n):
         value = clamp(mean[i] + deviation * drawn[i], lower[i], upper[i])

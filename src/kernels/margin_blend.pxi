@@ -31,7 +31,7 @@ ctypedef struct Sorted:
 
 ctypedef struct BlendWork:
     MarginWork fit
-    Contest contest
+    Stacking stacking
     Knot knots[MAX_KNOTS]
     double x[MAX_BLENDED]
     double spare[MAX_BLENDED]
@@ -122,13 +122,13 @@ cdef void fit_own(
 cdef hot judge_fold(const Copies* copies, const Sorted* held, BlendWork* work) noexcept nogil:
     cdef double[N_COPIES + 1][BLOCK] scores, logs
     cdef double[BLOCK] x
-    cdef Contest* contest = &work.contest
+    cdef Stacking* stacking = &work.stacking
     cdef Py_ssize_t block, n, i, c, row, count = min(held.n, <Py_ssize_t>FOLD_JUDGES)
     for block in range(count_blocks(count, BLOCK)):
         n = min(<Py_ssize_t>BLOCK, count - block * BLOCK)
         for i in range(n):
             row = probe_row(block * BLOCK + i, count, held.n)
-            x[i], work.spare[contest.n_probes + i] = held.x[row], held.weight[row]
+            x[i], work.spare[stacking.n_probes + i] = held.x[row], held.weight[row]
         score_competitors(copies, &work.own, x, n, scores, logs)
         for i in range(n):
             x[i] = -1e300
@@ -137,10 +137,10 @@ cdef hot judge_fold(const Copies* copies, const Sorted* held, BlendWork* work) n
                 x[i] = max(x[i], logs[c][i])
         for c in range(N_COPIES + 1):
             for i in range(n):
-                contest.density[c][contest.n_probes + i] = bounded_expf(
+                stacking.density[c][stacking.n_probes + i] = bounded_expf(
                     <float>clamp(logs[c][i] - x[i], -27.0, 0.0)
                 )
-        contest.n_probes += n
+        stacking.n_probes += n
 
 
 cdef Py_ssize_t merge_into(
@@ -200,7 +200,7 @@ cdef hot mix_curves(
         n = min(<Py_ssize_t>BLOCK, m - start)
         score_competitors(copies, &work.own, &work.x[start], n, scores, logs)
         for c in range(N_COPIES + 1):
-            share = work.contest.share[c]
+            share = work.stacking.share[c]
             for i in range(n):
                 size[i] = -min(fabs(scores[c][i]), 36.0)
             normal_cdf_row(size, n, tail)
@@ -235,7 +235,7 @@ cdef Py_ssize_t blend_margin(
     cdef Py_ssize_t c, m, most = max(n, n_old)
     cdef Sorted rows = Sorted(spare + 2 * most, spare + 3 * most, 0)
     cdef Sorted held = Sorted(spare + 4 * most, spare + 5 * most, 0)
-    cdef Contest* contest = &work.contest
+    cdef Stacking* stacking = &work.stacking
     cdef double[N_COPIES + 1] prior
     cdef Copies copies
     cdef double whole, scale
@@ -244,10 +244,10 @@ cdef Py_ssize_t blend_margin(
         return 0
     copies.source, weights = source, weights + n_old
     find_place(&rows, spare, &copies.centre, &copies.spread)
-    contest.n_probes, contest.n_competitors = 0, N_COPIES + 1
+    stacking.n_probes, stacking.n_competitors = 0, N_COPIES + 1
     for fold in range(N_FOLDS):
         if (
-            contest.n_probes < ENOUGH_JUDGES
+            stacking.n_probes < ENOUGH_JUDGES
             and gather_sorted(new, weights, order, folds, n, fold, True, &held)
             and gather_sorted(new, weights, order, folds, n, fold, False, &rows)
             and rows.x[0] < rows.x[rows.n - 1]
@@ -255,14 +255,16 @@ cdef Py_ssize_t blend_margin(
             fit_own(&rows, weighted, spare, work, ends)
             match_moves(&copies, &rows, spare)
             judge_fold(&copies, &held, work)
-    whole = total(work.spare, contest.n_probes)
-    for c in range(contest.n_probes):
-        contest.weight[c] = <float>(work.spare[c] / whole)
+    whole = total(work.spare, stacking.n_probes)
+    for c in range(stacking.n_probes):
+        stacking.weight[c] = <float>(work.spare[c] / whole)
     for c in range(N_COPIES + 1):
-        contest.share[c] = belief[c] / total(belief, N_COPIES + 1)
-        prior[c] = belief[c] * dot(work.spare, work.spare, contest.n_probes) / max(whole ** 2, TINY)
-    if contest.n_probes:
-        stack(contest, prior, 6)
+        stacking.share[c] = belief[c] / total(belief, N_COPIES + 1)
+        prior[c] = belief[c] * dot(work.spare, work.spare, stacking.n_probes) / max(
+            whole ** 2, TINY
+        )
+    if stacking.n_probes:
+        stack(stacking, prior, 6)
     if not gather_sorted(new, weights, order, NULL, n, 0, False, &rows):
         return 0
     fit_own(&rows, weighted, spare, work, ends)

@@ -1,22 +1,26 @@
 # Choosing a margin's mixture.
 #
 # The adaptive estimate stacks, by leave-one-out likelihood, Gaussian kernels as wide as the
-# distance to the k-th nearest value (a ladder of k), two fixed widths, one Gaussian and two
+# distance to the k-th nearest value (for several k), two fixed widths, one Gaussian and two
 # power-law guards. Sorted values are first pooled into at most MAX_GROUPS groups, so that all but
 # one pass costs O(1) in n.
 
 cdef enum:
     MAIN_GROUPS = 180  # and as many probes; the tails add a few dozen of each
     MAX_GROUPS = 320
-    N_NEIGHBOURLY = 6
-    N_SMOOTHERS = 8  # the neighbourly ones, then the fixed widths
-    BELL = 8
+    N_KNN_WIDTHS = 6
+    N_SMOOTHERS = 8  # the nearest-neighbour widths, then the fixed widths
+    NORMAL = 8
     LIGHT_GUARD = 9
     HEAVY_GUARD = 10
     MAX_TERMS = MAX_GROUPS * N_SMOOTHERS + 1
 
+cdef extern from *:
+    const double SD_PER_RADIUS "0.58"  # about 1 / sqrt(3), as for a uniform window
+    const double HEAVY_TAIL_SPREADS "60.0"  # how far out a value must lie to keep the heavy guard
+
 ctypedef struct MarginWork:
-    Contest contest
+    Stacking stacking
     double probe[MAX_PROBES]
     float probe_high[MAX_PROBES]  # see `split_double`
     float probe_low[MAX_PROBES]
@@ -92,12 +96,12 @@ cdef void choose_probes(const Distinct* values, MarginWork* work) noexcept nogil
             g += 1
         work.probe[p], work.probe_mass[p] = values.x[middle], values.mass[middle]
         work.probe_group[p] = g
-        work.contest.weight[p] = <float>total(values.mass + start, stop - start)
+        work.stacking.weight[p] = <float>total(values.mass + start, stop - start)
         p, start = p + 1, stop
-    work.contest.n_probes = p
+    work.stacking.n_probes = p
     for p in range(p, RUN * count_blocks(p, RUN)):
         work.probe[p] = work.probe[p - 1]
-    for p in range(RUN * count_blocks(work.contest.n_probes, RUN)):
+    for p in range(RUN * count_blocks(work.stacking.n_probes, RUN)):
         split_double(work.probe[p], &work.probe_high[p], &work.probe_low[p])
 
 
@@ -131,16 +135,16 @@ cdef inline void neighbour_distances(
         wider[g] = max(radius[g], min(below, above)) if counts[g] < last else radius[g]
 
 
-cdef hot judge_smoother(
+cdef hot leave_one_out_density(
     MarginWork* work, Py_ssize_t c, const double* radius, const double* widened
 ) noexcept nogil:
     """Leave-one-out density at the probes.
 
     A probe within `radius` of a kernel helped to set its width, so it sees `widened` instead.
     """
-    cdef Py_ssize_t p, g, n = work.contest.n_probes, term
+    cdef Py_ssize_t p, g, n = work.stacking.n_probes, term
     cdef float[MAX_PROBES] own, apart
-    cdef float* density = work.contest.density[c]
+    cdef float* density = work.stacking.density[c]
     cdef float t, sharp, narrow, wide, reach, mass, high = 0, low = 0
     cdef double centre
     cdef Py_ssize_t[2] band
@@ -182,7 +186,7 @@ cdef void trimmed_moments(const MarginWork* work, double* mean, double* deviatio
     deviation[0] = sqrt(max(square / mass - mean[0] ** 2, 0.01))
 
 
-cdef hot enter_competitors(const Distinct* values, MarginWork* work, bint heavy) noexcept nogil:
+cdef hot evaluate_candidates(const Distinct* values, MarginWork* work, bint heavy) noexcept nogil:
     cdef double[MAX_GROUPS] radius, widened, least
     cdef int32_t[MAX_GROUPS] counts
     cdef double* centre
@@ -191,13 +195,13 @@ cdef hot enter_competitors(const Distinct* values, MarginWork* work, bint heavy)
     cdef double mean = 0, deviation = 1, width
     # A kernel spans several groups, or a probe would profit from the group built around it.
     cdef double fewest = 3 * max(1.0, <double>values.size / n - 1)
-    cdef double ratio = max(0.2 * values.size / fewest, 2.0) ** (1.0 / (N_NEIGHBOURLY - 1))
+    cdef double ratio = max(0.2 * values.size / fewest, 2.0) ** (1.0 / (N_KNN_WIDTHS - 1))
     trimmed_moments(work, &mean, &deviation)
     for g in range(n):
         least[g] = work.variance[g] + (1e-9 * (fabs(work.mean[g]) + 1e-3)) ** 2
     for c in range(N_SMOOTHERS):
-        k = <Py_ssize_t>(fewest * ratio ** c + 0.5) if c < N_NEIGHBOURLY else 0
-        width = min(0.9, (0.45 if c == N_NEIGHBOURLY else 1.2) * values.effective ** -0.2)
+        k = <Py_ssize_t>(fewest * ratio ** c + 0.5) if c < N_KNN_WIDTHS else 0
+        width = min(0.9, (0.45 if c == N_KNN_WIDTHS else 1.2) * values.effective ** -0.2)
         centre, sharpness = &work.centre[c * n], &work.sharpness[c * n]
         if k:
             for g in range(n):
@@ -208,37 +212,37 @@ cdef hot enter_competitors(const Distinct* values, MarginWork* work, bint heavy)
             neighbour_distances(values, work, counts, radius, widened)
             for g in range(n):
                 centre[g] = work.mean[g]
-                sharpness[g] = 1.0 / sqrt((0.58 * radius[g]) ** 2 + least[g])
-                widened[g] = 1.0 / sqrt((0.58 * widened[g]) ** 2 + least[g])
+                sharpness[g] = 1.0 / sqrt((SD_PER_RADIUS * radius[g]) ** 2 + least[g])
+                widened[g] = 1.0 / sqrt((SD_PER_RADIUS * widened[g]) ** 2 + least[g])
         else:
             for g in range(n):  # centres move in as the kernel widens, which keeps the variance
                 centre[g] = mean + sqrt(1.0 - width * width) * (work.mean[g] - mean)
                 sharpness[g] = widened[g] = 1.0 / sqrt((width * deviation) ** 2 + least[g])
                 radius[g] = 0.0
-        judge_smoother(work, c, radius, widened)
-    work.centre[BELL * n], work.sharpness[BELL * n] = mean, 1.0 / deviation
-    for p in range(work.contest.n_probes):
+        leave_one_out_density(work, c, radius, widened)
+    work.centre[NORMAL * n], work.sharpness[NORMAL * n] = mean, 1.0 / deviation
+    for p in range(work.stacking.n_probes):
         width = clamp((work.probe[p] - mean) / deviation, -11.0, 11.0)
-        work.contest.density[BELL][p] = <float>(normal_pdf(width) / deviation)
-        work.contest.density[LIGHT_GUARD][p] = <float>guard_pdf(work.probe[p], LIGHT_INDEX)
-        work.contest.density[HEAVY_GUARD][p] = <float>guard_pdf(work.probe[p], HEAVY_INDEX)
-    work.contest.n_competitors = HEAVY_GUARD + heavy
+        work.stacking.density[NORMAL][p] = <float>(normal_pdf(width) / deviation)
+        work.stacking.density[LIGHT_GUARD][p] = <float>guard_pdf(work.probe[p], LIGHT_INDEX)
+        work.stacking.density[HEAVY_GUARD][p] = <float>guard_pdf(work.probe[p], HEAVY_INDEX)
+    work.stacking.n_competitors = HEAVY_GUARD + heavy
 
 
 cdef Py_ssize_t fit_adaptive_margin(
     const Distinct* values, bint heavy, MarginWork* work, Knot* knots, Ends* ends
 ) noexcept nogil:
     cdef double[MAX_COMPETITORS] prior
-    cdef double* share = work.contest.share
+    cdef double* share = work.stacking.share
     cdef Py_ssize_t c, g, size = 0
     cdef double kept = 0
-    heavy &= max(-values.x[0], values.x[values.size - 1]) > 60  # only for truly wild columns
+    heavy &= max(-values.x[0], values.x[values.size - 1]) > HEAVY_TAIL_SPREADS
     form_groups(values, work)
     choose_probes(values, work)
-    enter_competitors(values, work, heavy)
-    for c in range(work.contest.n_competitors):
+    evaluate_candidates(values, work, heavy)
+    for c in range(work.stacking.n_competitors):
         prior[c] = (0.1 if c == LIGHT_GUARD else 0.03) / values.effective
-    stack(&work.contest, prior, 5)
+    stack(&work.stacking, prior, 5)
     # Drop what costs knots and terms for nothing, and a heavy tail that no value called for.
     if not heavy or share[HEAVY_GUARD] * values.effective < 1.0 or values.size < 20:
         share[HEAVY_GUARD] = 0
@@ -248,12 +252,12 @@ cdef Py_ssize_t fit_adaptive_margin(
         kept += share[c]
     for g in range(work.n_groups):
         work.resolution[g] = max(1.0, fabs(work.mean[g]) / 2)
-    for c in range(BELL + 1):
-        for g in range(0 if share[c] == 0 else 1 if c == BELL else work.n_groups):
+    for c in range(NORMAL + 1):
+        for g in range(0 if share[c] == 0 else 1 if c == NORMAL else work.n_groups):
             work.centre[size] = work.centre[c * work.n_groups + g]
             work.sharpness[size] = work.sharpness[c * work.n_groups + g]
-            work.mass[size] = share[c] / kept * (1.0 if c == BELL else work.group_mass[g])
-            if c < BELL:
+            work.mass[size] = share[c] / kept * (1.0 if c == NORMAL else work.group_mass[g])
+            if c < NORMAL:
                 work.resolution[g] = min(work.resolution[g], 1.0 / work.sharpness[size])
             size += 1
     cdef Mixture mixture = Mixture(&work.centre[0], &work.sharpness[0], &work.mass[0], size,

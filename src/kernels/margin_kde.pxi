@@ -5,7 +5,7 @@ cdef enum:
     RUN = 16  # points that a kernel visits or skips together
 
 cdef extern from *:
-    const double REACH "6.5"  # widths beyond which a kernel is below 1e-9 of its peak
+    const double KERNEL_CUTOFF "6.5"  # widths beyond which a kernel is below 1e-9 of its peak
     const double LIGHT_INDEX "4.0"  # a finite variance, so that samples have no wild values
     const double HEAVY_INDEX "1.0"
 
@@ -54,8 +54,8 @@ cdef hot evaluate_mixture(
 ) noexcept nogil:
     """The marginal KDE's cdf, its complement and its density at sorted points, to 1e-5.
 
-    A kernel visits only the points within REACH widths. Its nearer tail is summed apart from its
-    whole mass, so that both tails of the mixture keep their relative precision.
+    A kernel visits only the points within KERNEL_CUTOFF widths. Its nearer tail is summed apart
+    from its whole mass, so that both tails of the mixture keep their relative precision.
     """
     cdef double[MAX_KNOTS] tails, passed
     cdef Py_ssize_t[2] band
@@ -68,7 +68,9 @@ cdef hot evaluate_mixture(
         tails[i] = passed[i] = pdf[i] = above[i] = 0
     for j in range(mixture.size):
         centre, sharpness, mass = mixture.centre[j], mixture.sharpness[j], mixture.mass[j]
-        move_band(x, n_runs, centre - REACH / sharpness, centre + REACH / sharpness, band)
+        move_band(
+            x, n_runs, centre - KERNEL_CUTOFF / sharpness, centre + KERNEL_CUTOFF / sharpness, band
+        )
         start, stop = band[0] * RUN, band[1] * RUN
         for i in range(start, stop):  # short loops overlap their iterations better
             t[i] = <float>((x[i] - centre) * sharpness)

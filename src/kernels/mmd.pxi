@@ -71,27 +71,29 @@ def gaussian_row_sums(
     return result
 
 
-cdef hot gaussian_ladder_row(
-    const float* squares, Py_ssize_t n, float rate, Py_ssize_t rungs, Py_ssize_t stride,
+cdef hot multiscale_gaussian_row(
+    const float* squares, Py_ssize_t n, float rate, Py_ssize_t n_bandwidths, Py_ssize_t stride,
     floats_out out
 ) noexcept nogil:
-    cdef Py_ssize_t rung, j
-    for rung in range(rungs):
+    cdef Py_ssize_t halvings, j
+    for halvings in range(n_bandwidths):
         for j in range(n):
-            out[rung * stride + j] = fast_expf(-rate * max(squares[j], <float>0))
+            out[halvings * stride + j] = fast_expf(-rate * max(squares[j], <float>0))
         rate *= 4
 
 
-def gaussian_ladder(const float[:, ::1] squares, double bandwidth, Py_ssize_t rungs, int n_threads):
-    """exp(-squares / (2 h^2)) for h = bandwidth, its half, its quarter...: rungs x r x n."""
+def multiscale_gaussian(
+    const float[:, ::1] squares, double bandwidth, Py_ssize_t n_bandwidths, int n_threads
+):
+    """exp(-squares / (2 h^2)) for h = bandwidth, its half, its quarter...: n_bandwidths x r x n."""
     cdef Py_ssize_t i, r = squares.shape[0], n = squares.shape[1]
-    require(rungs > 0 and n > 0, "nothing to compute")
-    result = np.empty((rungs, r, n), np.float32)
+    require(n_bandwidths > 0 and n > 0, "nothing to compute")
+    result = np.empty((n_bandwidths, r, n), np.float32)
     cdef float[:, :, ::1] out = result
     cdef float rate = 0.5 / (bandwidth * bandwidth)
-    n_threads = threads_for(0.05 * rungs * r * n, n_threads)
+    n_threads = threads_for(0.05 * n_bandwidths * r * n, n_threads)
     for i in prange(r, nogil=True, num_threads=n_threads):
-        gaussian_ladder_row(&squares[i, 0], n, rate, rungs, r * n, &out[0, i, 0])
+        multiscale_gaussian_row(&squares[i, 0], n, rate, n_bandwidths, r * n, &out[0, i, 0])
     return result
 
 
@@ -103,7 +105,7 @@ cdef hot deal_rows(
     cdef uint32_t key, bits
     cdef int32_t taken
     for i in range(n):
-        key = <uint32_t>scramble(seed + <uint64_t>(left - i))
+        key = <uint32_t>splitmix64(seed + <uint64_t>(left - i))
         for j in range(splits):
             # A 32-bit hash, so that a vector register serves sixteen splits.
             bits = (key + <uint32_t>j * 0x9E3779B9U) * 0x21F0AAADU
@@ -123,5 +125,5 @@ def random_splits(int32_t[::1] wanted, Py_ssize_t n, Py_ssize_t left, uint64_t s
     result = np.empty((n, wanted.shape[0]), np.float32)
     cdef float[:, ::1] out = result
     with nogil:
-        deal_rows(&wanted[0], wanted.shape[0], n, left, scramble(seed), &out[0, 0])
+        deal_rows(&wanted[0], wanted.shape[0], n, left, splitmix64(seed), &out[0, 0])
     return result

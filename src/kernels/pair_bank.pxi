@@ -166,7 +166,9 @@ cdef hot leave_own_kernel_out(
     for i in range(n):
         ratio[i] = rough_depth(tail[i])
     for i in range(n):
-        score[i] = copysign(fabs(score[i]) + (rough_size(tail[i], ratio[i]) - size[i]), score[i])
+        score[i] = copysign(
+            fabs(score[i]) + (tail_quantilef(tail[i], ratio[i]) - size[i]), score[i]
+        )
 
 
 cdef hot transform_block(

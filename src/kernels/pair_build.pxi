@@ -70,7 +70,7 @@ cdef hot tabulate(const float* mass, bint mirrored, floats_out table) noexcept n
             tail[i] = min(below[i], above[k][i]) * whole[i]
             depth[i] = rough_depth(tail[i])
         for i in range(GRID):
-            z = rough_size(tail[i], depth[i])
+            z = tail_quantilef(tail[i], depth[i])
             score[k][i] = -z if below[i] < above[k][i] else z
     memcpy(cell, score, sizeof(cell))
     for k in range(1, LAST_CELL - 1 if mirrored else 0):  # undo the spline's own smoothing

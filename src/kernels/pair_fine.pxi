@@ -24,7 +24,7 @@ ctypedef struct FineWork:
     double first[MOST_JUDGES]
     double second[MOST_JUDGES]
     double weight[MOST_JUDGES]
-    Contest contest
+    Stacking stacking
 
 
 cdef inline double fine_node(int32_t k) noexcept nogil:
@@ -106,7 +106,7 @@ cdef hot judge_narrow(
     const Sample* sample, const Pair* usual, FineWork* work, double* lead
 ) noexcept nogil:
     """Choose the shares, the usual table's last, and leave all rows in `counts`."""
-    cdef Contest* contest = &work.contest
+    cdef Stacking* stacking = &work.stacking
     cdef double[N_NARROW + 1] prior
     cdef double[BLOCK] logs
     cdef const float* near
@@ -129,7 +129,7 @@ cdef hot judge_narrow(
             row, column = row - cell_of(row), column - cell_of(column)
             low = near[0] + column * (near[1] - near[0])
             high = near[FINE_GRID] + column * (near[FINE_GRID + 1] - near[FINE_GRID])
-            contest.density[c][p] = <float>(
+            stacking.density[c][p] = <float>(
                 (low + row * (high - low)) / (1 - held) / FINE_STEP ** 2
             )
     bin_finely(work.first, work.second, work.weight, n, 1.0, work.counts)
@@ -139,16 +139,16 @@ cdef hot judge_narrow(
             pair_conditional(usual, 0, &work.first[p], &work.second[p],
                              min(<Py_ssize_t>BLOCK, n - p), NULL, logs)
         low = logs[p % BLOCK] - 0.5 * (work.first[p] ** 2 + work.second[p] ** 2)
-        contest.density[N_NARROW][p] = bounded_expf(
+        stacking.density[N_NARROW][p] = bounded_expf(
             <float>clamp(low - 2 * LOG_ROOT_TWO_PI, -60, 60)
         )
-        contest.weight[p] = <float>(work.weight[p] / held)
-    contest.n_probes, contest.n_competitors = n, N_NARROW + 1
+        stacking.weight[p] = <float>(work.weight[p] / held)
+    stacking.n_probes, stacking.n_competitors = n, N_NARROW + 1
     for c in range(N_NARROW + 1):
         prior[c] = 0.25 * dot(work.weight, work.weight, n) / (held * held)
-    stack(contest, prior, 4)
+    stack(stacking, prior, 4)
     for p in range(n):
-        work.first[p] = fast_logf(contest.mixed[p]) - fast_logf(contest.density[N_NARROW][p])
+        work.first[p] = fast_logf(stacking.mixed[p]) - fast_logf(stacking.density[N_NARROW][p])
     lead[0] = dot(work.first, work.weight, n) / held
 
 
@@ -157,7 +157,7 @@ cdef hot mix_finely(const Pair* usual, FineWork* work) noexcept nogil:
     cdef Py_ssize_t row, i, c
     cdef float share, height
     for row in range(FINE_GRID):
-        height = <float>(work.contest.share[N_NARROW] * normal_pdf(fine_node(row))
+        height = <float>(work.stacking.share[N_NARROW] * normal_pdf(fine_node(row))
                          * INV_ROOT_TWO_PI * FINE_STEP ** 2)
         for i in range(FINE_GRID):
             given[i] = <float>fine_node(row)
@@ -169,7 +169,7 @@ cdef hot mix_finely(const Pair* usual, FineWork* work) noexcept nogil:
             )
     for c in range(N_NARROW):
         blur(work, NARROW_WIDTHS[c])
-        share = <float>work.contest.share[c]
+        share = <float>work.stacking.share[c]
         for i in range(FINE_CELLS):
             work.masses[i] += share * work.blurred[i]
 
@@ -213,7 +213,7 @@ cdef hot tabulate_finely(const float* masses, float* scores) noexcept nogil:
             tail[i], line[i] = min(before, after) / whole[i], before - after
             depth[i] = rough_depth(tail[i])
         for i in range(FINE_GRID):
-            size = rough_size(tail[i], depth[i])
+            size = tail_quantilef(tail[i], depth[i])
             line[i] = -size if line[i] < <float>0 else size
         for i in range(FINE_GRID if k > 1 else 0):  # steps that single precision can hold
             line[i] = max(line[i], line[i - FINE_GRID] + <float>4e-6)

@@ -9,13 +9,17 @@ cdef enum:
     GAIN_ONLY = 1
     FULL_FIT = 2
 
+cdef extern from *:
+    const double STRONG_RHO "0.6"
+    const double KERNEL_FLATTENING "0.7"  # of its peak, by binning and the spline
+
 
 cdef hot lead_of_stack(PairWork* work, double* lead) noexcept nogil:
     """The stack's leave-one-out log-likelihood less the Gaussian's, before rescaling."""
     cdef Py_ssize_t p
     for p in range(work.probes.n):
-        work.probes.term[p] = (fast_logf(work.contest.mixed[p])
-                               - fast_logf(work.contest.density[N_BANDWIDTHS][p]))
+        work.probes.term[p] = (fast_logf(work.stacking.mixed[p])
+                               - fast_logf(work.stacking.density[N_BANDWIDTHS][p]))
     lead[0] = dot(work.probes.term, work.probes.weight, work.probes.n)
 
 
@@ -28,7 +32,7 @@ cdef hot lead_of_table(const Pair* pair, double rho, PairWork* work, double* lea
     cdef float[N_BANDWIDTHS] share
     cdef Py_ssize_t block, start, n, c, p
     for c in range(N_BANDWIDTHS):
-        share[c] = <float>work.contest.share[c]
+        share[c] = <float>work.stacking.share[c]
     plain.kind, plain.frame = GAUSSIAN, make_frame(rho, 0.0, 0.0)
     for block in range(count_blocks(probes.n, BLOCK)):
         start = block * BLOCK
@@ -38,7 +42,7 @@ cdef hot lead_of_table(const Pair* pair, double rho, PairWork* work, double* lea
             for c in range(N_BANDWIDTHS):
                 mixed[p] += share[c] * probes.own_density[start + p][c]
         for p in range(n):
-            own[p] = fast_logf(<float>1 + mixed[p] / work.contest.mixed[start + p])
+            own[p] = fast_logf(<float>1 + mixed[p] / work.stacking.mixed[start + p])
         pair_conditional(&plain, 0, probes.first + start, probes.second + start, n, NULL, own)
         for p in range(n):
             probes.term[start + p] = -own[p]
@@ -78,7 +82,7 @@ cdef void fit_pair(
     if mode == GAUSSIAN_ONLY or moments.effective < 3.5:
         return
     # A strong Gaussian edge would all but rule out a row off its ridge; the stack guards that.
-    cdef bint guarded = fabs(rho) > 0.6
+    cdef bint guarded = fabs(rho) > STRONG_RHO
     if screen > -INFINITY and not guarded:
         smooth_test(sample, rho, moments.effective, &departure)
         if departure < screen:
@@ -97,14 +101,14 @@ cdef void fit_pair(
         if mode == FULL_FIT or c % 2 == 0:
             judge_bandwidth(work, c)
         else:
-            memset(work.contest.density[c], 0, 4 * work.probes.n)
+            memset(work.stacking.density[c], 0, 4 * work.probes.n)
     judge_gaussians(&pair.frame, rho, work)
-    work.contest.n_competitors = N_BANDWIDTHS + N_GAUSSIANS
+    work.stacking.n_competitors = N_BANDWIDTHS + N_GAUSSIANS
     for c in range(N_BANDWIDTHS + N_GAUSSIANS):
         prior[c] = 0.05 / judged.effective
     # Independence always keeps a share: it guards the corners, where no row has been seen.
     prior[N_BANDWIDTHS + N_GAUSSIANS - 1] = 0.3 / moments.effective + 2e-4
-    stack(&work.contest, prior, 4 if mode == FULL_FIT else 1)
+    stack(&work.stacking, prior, 4 if mode == FULL_FIT else 1)
     cdef double needed = out.gain[0] - plain
     cdef double one_nat = dot(work.probes.weight, work.probes.weight, work.probes.n)
     lead_of_stack(work, &lead)
@@ -124,10 +128,10 @@ cdef void fit_pair(
     out.parameters[2], out.parameters[3] = pair.frame.spacing, pair.frame.widening
     for c in range(N_BANDWIDTHS):
         h = BANDWIDTHS[c]
-        out.influence[0] += work.contest.share[c] / h
-        out.influence[1] += work.contest.share[c] * (1 - sqrt(1 - h * h)) / (h * h)
+        out.influence[0] += work.stacking.share[c] / h
+        out.influence[1] += work.stacking.share[c] * (1 - sqrt(1 - h * h)) / (h * h)
     out.influence[1] /= out.influence[0]
-    out.influence[0] *= 0.7 / sample.scale  # binning and the spline flatten a kernel
+    out.influence[0] *= KERNEL_FLATTENING / sample.scale
 
 
 cdef void fit_edge(

@@ -45,7 +45,7 @@ ctypedef struct PairWork:
     SelfTerms own_along
     Span bin_spans[ROW_TILES]
     BuildWork build
-    Contest contest
+    Stacking stacking
     Probes probes
     Cells cells
     double rho[8]  # of each Gaussian, and again padding
@@ -103,7 +103,7 @@ cdef hot place_probes(const Frame* frame, const Sample* sample, PairWork* work) 
         i = sample.judged + probe_row(p, n, n_judged)
         probes.first[p], probes.second[p] = sample.first[i], sample.second[i]
         probes.own_weight[p] = sample.weight[i]
-    probes.n = work.contest.n_probes = n
+    probes.n = work.stacking.n_probes = n
     locate(frame, probes.first, probes.second, n, probes.cell, probes.row,
            probes.along, probes.across)
     per_whole = 1.0 / total(probes.own_weight, n)
@@ -111,7 +111,7 @@ cdef hot place_probes(const Frame* frame, const Sample* sample, PairWork* work) 
         probes.z[p] = <float>probes.first[p]
         probes.r[p] = <float>((probes.second[p] - frame.rho * probes.first[p]) * per_sigma)
         probes.weight[p] = probes.own_weight[p] * per_whole
-        work.contest.weight[p] = <float>probes.weight[p]
+        work.stacking.weight[p] = <float>probes.weight[p]
     for p in range(n):
         size, rest = fabsf(probes.r[p]), max(<float>(1.0 - probes.own_weight[p]), <float>0.01)
         probes.per_mass[p] = (
@@ -313,7 +313,7 @@ cdef hot judge_bandwidth(PairWork* work, Py_ssize_t c) noexcept nogil:
             high = far[2 * i] + t * (far[2 * i + 1] - far[2 * i])
             low = (low + probes.along[start + i] * (high - low)) * probes.per_mass[start + i]
             density[i] = max(low - <float>1.00002 * own[i], <float>0)
-        memcpy(&work.contest.density[c][start], density, 4 * n)
+        memcpy(&work.stacking.density[c][start], density, 4 * n)
 
 
 cdef inline void gaussian_in_frame(
@@ -339,7 +339,7 @@ cdef hot judge_gaussians(const Frame* frame, double rho, PairWork* work) noexcep
         for p in range(probes.n):
             t = (probes.r[p] - <float>drift * probes.z[p]) * <float>sharpness
             t = max(<float>-0.5 * (t * t + probes.z[p] * probes.z[p]), <float>-59)
-            work.contest.density[N_BANDWIDTHS + c][p] = height * bounded_expf(t)
+            work.stacking.density[N_BANDWIDTHS + c][p] = height * bounded_expf(t)
 
 
 cdef hot blend_competitors(const Frame* frame, PairWork* work) noexcept nogil:
@@ -354,11 +354,11 @@ cdef hot blend_competitors(const Frame* frame, PairWork* work) noexcept nogil:
     memset(mass, 0, sizeof(Grid))
     memset(build.tails, 0, sizeof(build.tails))
     for c in range(N_BANDWIDTHS):
-        t = <float>work.contest.share[c]
+        t = <float>work.stacking.share[c]
         for i in range(TABLE if t > 1e-5 else 0):
             mass[i] += t * (&work.smoothed[c][0][0])[i]
     for c in range(N_GAUSSIANS):
-        share = work.contest.share[N_BANDWIDTHS + c]
+        share = work.stacking.share[N_BANDWIDTHS + c]
         if share < 1e-5 and c < N_GAUSSIANS - 1:
             continue
         gaussian_in_frame(frame, work.rho[c], &drift, &sharpness)

@@ -8,7 +8,7 @@ rank_bins = RANK_BINS
 
 
 cdef inline Py_ssize_t draw_below(uint64_t counter, Py_ssize_t stop) noexcept nogil:
-    return <Py_ssize_t>(((scramble(counter) >> 32) * <uint64_t>stop) >> 32)
+    return <Py_ssize_t>(((splitmix64(counter) >> 32) * <uint64_t>stop) >> 32)
 
 
 cdef hot rank_two_domains(
@@ -32,7 +32,7 @@ cdef hot rank_two_domains(
     # whatever their positions and units.
     for i in range(present):
         seed += <uint64_t>order[i] * <uint64_t>(i * i + 1)
-    seed = scramble(seed)
+    seed = splitmix64(seed)
     cdef double bins_per_rank = 0.5 * RANK_BINS / max(present, 1)
     while start < present:
         k = 1

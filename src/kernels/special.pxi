@@ -137,7 +137,7 @@ cdef inline float rough_depth(float tail) noexcept nogil:
     return sqrtf(<float>4 - fast_logf(max(<float>5.4e-32, <float>4 * tail * (<float>1 - tail))))
 
 
-cdef inline float rough_size(float tail, float s) noexcept nogil:
+cdef inline float tail_quantilef(float tail, float s) noexcept nogil:
     """-Phi^-1(tail) to 5e-6 relative from 1e-31 to 1/2, given s = `rough_depth(tail)`.
 
     A Chebyshev fit of z / ((2 tail - 1) s) in 1 / s.
@@ -212,7 +212,7 @@ cdef inline double total(const double* x, Py_ssize_t n) noexcept nogil:
     return fold_lanes(lanes)
 
 
-cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
+cdef inline uint64_t splitmix64(uint64_t x) noexcept nogil:
     """SplitMix64: random bits from a counter, so no generator is shared between threads."""
     x = (x + 1) * 0x9E3779B97F4A7C15ULL
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL

@@ -5,7 +5,7 @@ cdef enum:
     PROBE_STRIDE = MAX_PROBES + 80  # so that the competitors use different cache sets
     MAX_COMPETITORS = 12
 
-ctypedef struct Contest:
+ctypedef struct Stacking:
     float density[MAX_COMPETITORS][PROBE_STRIDE]
     float weight[MAX_PROBES]
     float mixed[MAX_PROBES]
@@ -51,20 +51,20 @@ cdef hot add_dots(
         sums[c] += dot_single(x, rows + c * stride, n)
 
 
-cdef hot mix_competitors(Contest* contest, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+cdef hot mix_competitors(Stacking* stacking, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t c, block, j
     cdef float[LANES] lanes
     cdef float[MAX_COMPETITORS] share
-    for c in range(contest.n_competitors):
-        share[c] = <float>contest.share[c]
+    for c in range(stacking.n_competitors):
+        share[c] = <float>stacking.share[c]
     for block in range(n // LANES):
         for j in range(LANES):
             lanes[j] = <float>1e-30
-        for c in range(contest.n_competitors):
+        for c in range(stacking.n_competitors):
             for j in range(LANES):
-                lanes[j] += share[c] * contest.density[c][start + block * LANES + j]
+                lanes[j] += share[c] * stacking.density[c][start + block * LANES + j]
         for j in range(LANES):
-            contest.mixed[start + block * LANES + j] = lanes[j]
+            stacking.mixed[start + block * LANES + j] = lanes[j]
 
 
 cdef inline void solve_positive(double* matrix, double* vector, Py_ssize_t n) noexcept nogil:
@@ -85,67 +85,67 @@ cdef inline void solve_positive(double* matrix, double* vector, Py_ssize_t n) no
 
 
 cdef inline void add_derivatives(
-    Contest* contest, Py_ssize_t start, Py_ssize_t n, double* gradient, double* curvature
+    Stacking* stacking, Py_ssize_t start, Py_ssize_t n, double* gradient, double* curvature
 ) noexcept nogil:
     """Of n <= BLOCK probes' log-likelihood, by the shares. `curvature` may be NULL."""
     cdef float[BLOCK] inverse, pull
     cdef float[2][BLOCK] scaled
     cdef double[4] sums
-    cdef Py_ssize_t m = contest.n_competitors, c, other, i, k
+    cdef Py_ssize_t m = stacking.n_competitors, c, other, i, k
     cdef const float* density
     cdef float own
-    mix_competitors(contest, start, n)
+    mix_competitors(stacking, start, n)
     for i in range(n):
-        inverse[i] = <float>1 / contest.mixed[start + i]
-        pull[i] = contest.weight[start + i] * inverse[i]
-    add_dots(pull, &contest.density[0][start], m, PROBE_STRIDE, n, gradient)
+        inverse[i] = <float>1 / stacking.mixed[start + i]
+        pull[i] = stacking.weight[start + i] * inverse[i]
+    add_dots(pull, &stacking.density[0][start], m, PROBE_STRIDE, n, gradient)
     for c in range(count_blocks(m, 2) if curvature else 0):  # two against two, to save loads
         for k in range(2):
-            own = <float>contest.share[min(2 * c + k, m - 1)]
-            density = &contest.density[min(2 * c + k, m - 1)][start]
+            own = <float>stacking.share[min(2 * c + k, m - 1)]
+            density = &stacking.density[min(2 * c + k, m - 1)][start]
             for i in range(n):
                 scaled[k][i] = own * density[i] * pull[i] * inverse[i]
         for other in range(c + 1):
-            dot_pairs(scaled[0], scaled[1], &contest.density[2 * other][start],
-                      &contest.density[min(2 * other + 1, m - 1)][start], n, sums)
+            dot_pairs(scaled[0], scaled[1], &stacking.density[2 * other][start],
+                      &stacking.density[min(2 * other + 1, m - 1)][start], n, sums)
             for k in range(4):
                 curvature[(2 * c + k // 2) * MAX_COMPETITORS + 2 * other + k % 2] += sums[k]
 
 
 cdef inline void newton_direction(
-    const Contest* contest, const double* prior, double* curvature, double* change
+    const Stacking* stacking, const double* prior, double* curvature, double* change
 ) noexcept nogil:
     """Turn the gradient in log shares into Newton's relative changes."""
     cdef Py_ssize_t c, other, diagonal
-    for c in range(contest.n_competitors):
+    for c in range(stacking.n_competitors):
         for other in range(c + 1):
-            curvature[c * MAX_COMPETITORS + other] *= contest.share[other]
+            curvature[c * MAX_COMPETITORS + other] *= stacking.share[other]
         # A share on its way to zero is held back by its own gradient, as in primal-dual methods.
         diagonal = c * MAX_COMPETITORS + c
         curvature[diagonal] *= 1.00001
         curvature[diagonal] += prior[c] + max(-change[c], 0.0) + 0.1 * fabs(change[c])
-    solve_positive(curvature, change, contest.n_competitors)
+    solve_positive(curvature, change, stacking.n_competitors)
 
 
-cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nogil:
+cdef hot stack(Stacking* stacking, const double* prior, int n_newton) noexcept nogil:
     """Maximise sum_i weight_i log(sum_c share_c density_ci) + sum_c prior_c log(share_c).
 
     The weights add up to 1 and the priors are positive. EM is safe but crawls among competitors
     that are nearly alike, so it only starts and ends a run of Newton steps. Leaves the mixture's
     values in `mixed`.
     """
-    cdef Py_ssize_t c, i, m = contest.n_competitors
-    cdef Py_ssize_t n = LANES * count_blocks(contest.n_probes, LANES)
-    cdef double* share = contest.share
+    cdef Py_ssize_t c, i, m = stacking.n_competitors
+    cdef Py_ssize_t n = LANES * count_blocks(stacking.n_probes, LANES)
+    cdef double* share = stacking.share
     cdef double[MAX_COMPETITORS] change
     cdef double mass, whole = 1.0 + total(prior, m)
     cdef double[MAX_COMPETITORS * MAX_COMPETITORS] curvature
     cdef int step
     cdef bint newton
-    for i in range(contest.n_probes, n):
-        contest.weight[i] = 0
+    for i in range(stacking.n_probes, n):
+        stacking.weight[i] = 0
         for c in range(m):
-            contest.density[c][i] = 1
+            stacking.density[c][i] = 1
     for c in range(m):
         share[c] = 1.0 / m
     for step in range(n_newton + 3):
@@ -153,12 +153,12 @@ cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nog
         memset(change, 0, sizeof(change))
         memset(curvature, 0, sizeof(curvature))
         for i in range(count_blocks(n, BLOCK)):
-            add_derivatives(contest, i * BLOCK, min(<Py_ssize_t>BLOCK, n - i * BLOCK), change,
+            add_derivatives(stacking, i * BLOCK, min(<Py_ssize_t>BLOCK, n - i * BLOCK), change,
                             &curvature[0] if newton else NULL)
         for c in range(m):
             change[c] = share[c] * (change[c] - whole) + prior[c]
         if newton:
-            newton_direction(contest, prior, curvature, change)
+            newton_direction(stacking, prior, curvature, change)
             for c in range(m):
                 share[c] = max(share[c] * (1 + clamp(change[c], -0.9, 4.0)), prior[c] / whole)
         else:
@@ -167,4 +167,4 @@ cdef hot stack(Contest* contest, const double* prior, int n_newton) noexcept nog
         mass = total(share, m)
         for c in range(m):
             share[c] /= mass
-    mix_competitors(contest, 0, n)
+    mix_competitors(stacking, 0, n)

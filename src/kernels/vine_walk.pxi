@@ -22,19 +22,19 @@ ctypedef struct Walk:
 
 
 cdef inline double uniform_from(uint64_t key) noexcept nogil:
-    return ((scramble(key) >> 12) + 0.5) * (1.0 / 4503599627370496.0)
+    return ((splitmix64(key) >> 12) + 0.5) * (1.0 / 4503599627370496.0)
 
 
 cdef void spread_draws(
     const Walk* walk, Py_ssize_t row, Py_ssize_t position, double* u
 ) noexcept nogil:
     """One draw from each of `particles` equal strata, shuffled: a Latin hypercube."""
-    cdef uint64_t key = scramble((walk.keys[row] if walk.keys else 0) ^ scramble(position))
+    cdef uint64_t key = splitmix64((walk.keys[row] if walk.keys else 0) ^ splitmix64(position))
     cdef double offset = uniform_from(key) if walk.keys else 0.5
     cdef Py_ssize_t k, other
     u[0] = offset / walk.particles
     for k in range(1, walk.particles):
-        other = <Py_ssize_t>(((scramble(key + k) >> 32) * <uint64_t>(k + 1)) >> 32)
+        other = <Py_ssize_t>(((splitmix64(key + k) >> 32) * <uint64_t>(k + 1)) >> 32)
         u[k] = u[other]
         u[other] = (k + offset) / walk.particles
 

@@ -35,7 +35,7 @@ cdef hot fill_keys(
 
 
 def tree_keys(const double[:, ::1] X not None, const int64_t[::1] columns not None):
-    """The keys of those columns, rounded to single precision. Spare rows make whole groups."""
+    """The columns' keys in single precision, with rows padded to a multiple of ABREAST."""
     cdef Py_ssize_t j, n = X.shape[0], width = columns.shape[0]
     for j in range(width):
         require(0 <= columns[j] < X.shape[1], "no such column")

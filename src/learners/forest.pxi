@@ -17,7 +17,7 @@ cdef struct TreeRule:
     float rate
     float ridge
 
-cdef struct Slope:
+cdef struct GradientPair:
     float gradient  # minus the loss's
     float weight  # its curvature
 
@@ -25,14 +25,14 @@ cdef struct TreeSplit:
     float gain
     float threshold
     int32_t column
-    Slope left
+    GradientPair left
 
 cdef struct Branch:  # a node that is still to be split
     Py_ssize_t start
     Py_ssize_t n
     uint32_t place
     int32_t depth
-    Slope total
+    GradientPair total
 
 
 cdef inline uint32_t scramble_word(uint32_t x) noexcept nogil:
@@ -55,25 +55,27 @@ cdef inline float kept_if(bint holds, float value) noexcept nogil:
     return value
 
 
-cdef inline Slope total_of(const Slope* slopes, const int32_t* rows, Py_ssize_t n) noexcept nogil:
-    cdef Slope total = Slope(0, 0)
+cdef inline GradientPair total_of(
+    const GradientPair* gradients, const int32_t* rows, Py_ssize_t n
+) noexcept nogil:
+    cdef GradientPair total = GradientPair(0, 0)
     cdef Py_ssize_t i
     for i in range(n):
-        total = Slope(
-            total.gradient + slopes[rows[i]].gradient, total.weight + slopes[rows[i]].weight
+        total = GradientPair(
+            total.gradient + gradients[rows[i]].gradient, total.weight + gradients[rows[i]].weight
         )
     return total
 
 
 cdef hot try_group(
-    const float* X, Py_ssize_t first, const Slope* slopes, const int32_t* rows, Py_ssize_t n,
-    Slope total, const TreeRule* rule, uint32_t key, TreeSplit* best,
+    const float* X, Py_ssize_t first, const GradientPair* gradients, const int32_t* rows,
+    Py_ssize_t n, GradientPair total, const TreeRule* rule, uint32_t key, TreeSplit* best,
 ) noexcept nogil:
     """Score one random cut in each of the GROUP columns from `first`; keep the best so far."""
     cdef float[GROUP] low, high, cut, left_gradient, left_weight, gain
     cdef const float* x
     cdef const float* y
-    cdef Slope p, q
+    cdef GradientPair p, q
     cdef float right_gradient, right_weight, score, least = rule.min_weight, ridge = rule.ridge
     cdef Py_ssize_t i = 0, width = rule.width
     cdef int32_t j, top = -1, bits = 0
@@ -86,7 +88,7 @@ cdef hot try_group(
             low[j] = x[j] if x[j] < low[j] else low[j]
             high[j] = x[j] if x[j] > high[j] else high[j]
         i += 1 + (n >> 5)
-    x, p = X + rows[n - 1] * width + first, slopes[rows[n - 1]] if n % 2 else Slope(0, 0)
+    x, p = X + rows[n - 1] * width + first, gradients[rows[n - 1]] if n % 2 else GradientPair(0, 0)
     for j in range(GROUP):
         cut[j] = low[j] + (high[j] - low[j]) * unit_float(key + j)
         left_gradient[j] = kept_if(x[j] <= cut[j], p.gradient)
@@ -94,8 +96,8 @@ cdef hot try_group(
     for i in range(n // 2):  # two rows a step, since the sums wait for each other
         prefetch(X + rows[min(2 * i + 16, n - 2)] * width + first)
         prefetch(X + rows[min(2 * i + 16, n - 2) + 1] * width + first)
-        x, p = X + rows[2 * i] * width + first, slopes[rows[2 * i]]
-        y, q = X + rows[2 * i + 1] * width + first, slopes[rows[2 * i + 1]]
+        x, p = X + rows[2 * i] * width + first, gradients[rows[2 * i]]
+        y, q = X + rows[2 * i + 1] * width + first, gradients[rows[2 * i + 1]]
         for j in range(GROUP):
             left_gradient[j] += (kept_if(x[j] <= cut[j], p.gradient)
                                  + kept_if(y[j] <= cut[j], q.gradient))
@@ -113,7 +115,7 @@ cdef hot try_group(
     j = GROUP - 1 - (top & (GROUP - 1))
     if top >= 0 and gain[j] > best.gain:
         best[0] = TreeSplit(
-            gain[j], cut[j], <int32_t>first + j, Slope(left_gradient[j], left_weight[j])
+            gain[j], cut[j], <int32_t>first + j, GradientPair(left_gradient[j], left_weight[j])
         )
 
 
@@ -132,18 +134,18 @@ cdef inline Py_ssize_t partition(
 
 
 cdef hot grow_tree(
-    const float* X, const float* by_column, const Slope* slopes, int32_t* rows, Py_ssize_t stride,
-    Py_ssize_t n, const TreeRule* rule, uint32_t key, Tree tree, int32_t* shape,
+    const float* X, const float* by_column, const GradientPair* gradients, int32_t* rows,
+    Py_ssize_t stride, Py_ssize_t n, const TreeRule* rule, uint32_t key, Tree tree, int32_t* shape,
 ) noexcept nogil:
     """Grow a tree on `rows`. Odd depths keep their rows `stride` further on."""
     cdef Branch[DEEPEST_TREE + 2] waiting
-    cdef Branch branch = Branch(0, n, 0, 0, total_of(slopes, rows, n))
+    cdef Branch branch = Branch(0, n, 0, 0, total_of(gradients, rows, n))
     cdef Py_ssize_t i, middle
     cdef int top = 0, attempt
     cdef uint32_t used = 1, group, n_groups = <uint32_t>(rule.width // GROUP)
     cdef const int32_t* own
     cdef TreeSplit best
-    cdef Slope right
+    cdef GradientPair right
     waiting[0], tree.words[0], tree.columns[0], shape[1] = branch, 0, 0, 0
     top = rule.max_depth > 0
     while top:
@@ -155,7 +157,7 @@ cdef hot grow_tree(
         group = key % n_groups if n_groups > 1 else 0
         for attempt in range(rule.groups_tried):
             key, group = scramble_word(key + 1), group + 1 if group + 1 < n_groups else 0
-            try_group(X, group * GROUP, slopes, own, branch.n, branch.total, rule, key, &best)
+            try_group(X, group * GROUP, gradients, own, branch.n, branch.total, rule, key, &best)
         if best.gain < 0:
             continue
         tree.words[branch.place] = <uint64_t>used << 32 | <uint32_t>~key_of(best.threshold)
@@ -166,8 +168,8 @@ cdef hot grow_tree(
         if branch.depth + 1 < rule.max_depth:
             middle = partition(by_column + best.column * stride, best.threshold, own, branch.n,
                                rows + (~branch.depth & 1) * stride + branch.start)
-            right = Slope(branch.total.gradient - best.left.gradient,
-                          branch.total.weight - best.left.weight)
+            right = GradientPair(branch.total.gradient - best.left.gradient,
+                                 branch.total.weight - best.left.weight)
             waiting[top] = Branch(branch.start, middle, used, branch.depth + 1, best.left)
             waiting[top + 1] = Branch(branch.start + middle, branch.n - middle, used + 1,
                                       branch.depth + 1, right)
@@ -178,7 +180,7 @@ cdef hot grow_tree(
 
 cdef hot differentiate(
     const float* Y, const float* fitted, const float* weight, const uint8_t* in_bag, Py_ssize_t n,
-    const TreeRule* rule, float* spare, Slope* slopes,
+    const TreeRule* rule, float* spare, GradientPair* gradients,
 ) noexcept nogil:
     """Arrays are outputs x n. Rows outside the bag get zeros."""
     cdef Py_ssize_t i, k
@@ -188,8 +190,8 @@ cdef hot differentiate(
         for k in range(rule.outputs):
             for i in range(n):
                 w = weight[i] * <float>in_bag[i]
-                slopes[k * n + i].gradient = w * (Y[k * n + i] - fitted[k * n + i])
-                slopes[k * n + i].weight = w
+                gradients[k * n + i].gradient = w * (Y[k * n + i] - fitted[k * n + i])
+                gradients[k * n + i].weight = w
         return
     for i in range(n * rule.outputs):
         spare[i] = bounded_expf(min(max(fitted[i], <float>-30), <float>30))
@@ -201,8 +203,8 @@ cdef hot differentiate(
     for k in range(rule.outputs):
         for i in range(n):
             p, w = spare[k * n + i] / whole[i], weight[i] * <float>in_bag[i]
-            slopes[k * n + i].gradient = w * (Y[k * n + i] - p)
-            slopes[k * n + i].weight = w * p * (<float>1 - p)
+            gradients[k * n + i].gradient = w * (Y[k * n + i] - p)
+            gradients[k * n + i].weight = w * p * (<float>1 - p)
 
 
 cdef hot draw_rows(
@@ -219,7 +221,7 @@ cdef hot draw_rows(
 
 
 cdef hot take_step(
-    const Slope* slopes, const uint32_t* leaves, Py_ssize_t n, Py_ssize_t size,
+    const GradientPair* gradients, const uint32_t* leaves, Py_ssize_t n, Py_ssize_t size,
     const TreeRule* rule, float* sums, float* values, float* fitted,
 ) noexcept nogil:
     """Each leaf's damped Newton step for one output."""
@@ -227,7 +229,7 @@ cdef hot take_step(
     cdef float[2] both
     memset(sums, 0, 2 * size * sizeof(float))
     for i in range(n):
-        both[0], both[1] = slopes[i].gradient, slopes[i].weight
+        both[0], both[1] = gradients[i].gradient, gradients[i].weight
         for j in range(2):
             both[j] += sums[2 * <size_t>leaves[i] + j]
         memcpy(sums + 2 * <size_t>leaves[i], both, 8)
@@ -255,18 +257,18 @@ cdef void grow_chain(
     Chain chain,
 ) noexcept nogil:
     cdef Py_ssize_t k, n_rows = 0, outputs = rule.outputs, split = key % outputs
-    cdef Slope* slopes = <Slope*>chain.scratch
+    cdef GradientPair* gradients = <GradientPair*>chain.scratch
     cdef float* spare = chain.scratch + 2 * outputs * n
     cdef uint32_t* leaves = <uint32_t*>chain.rows
     for _tree in range(n_trees):
         key, split = scramble_word(key + 1), (split + 1) % outputs
-        differentiate(Y, chain.fitted, weight, chain.in_bag, n, rule, spare, slopes)
+        differentiate(Y, chain.fitted, weight, chain.in_bag, n, rule, spare, gradients)
         draw_rows(chain.in_bag, n, rule.row_share, key, chain.rows, &n_rows)
-        grow_tree(X, by_column, slopes + split * n, chain.rows, n, n_rows, rule, key, chain.tree,
+        grow_tree(X, by_column, gradients + split * n, chain.rows, n, n_rows, rule, key, chain.tree,
                   chain.shapes)
         descend(chain.tree, chain.shapes, keys, rule.width, n, 0, leaves)
         for k in range(outputs):
-            take_step(slopes + k * n, leaves, n, chain.shapes[0], rule, spare, chain.values + k,
+            take_step(gradients + k * n, leaves, n, chain.shapes[0], rule, spare, chain.values + k,
                       chain.fitted + k * n)
         chain.tree = Tree(chain.tree.words + chain.shapes[0], chain.tree.columns + chain.shapes[0])
         chain.values += chain.shapes[0] * outputs

@@ -28,7 +28,9 @@ def factorise(double[:, :, ::1] matrices, bint invert):
 
     cdef potrf_routine potrf = <potrf_routine>scipy_routine(cython_lapack, "dpotrf")
     cdef trtri_routine trtri = <trtri_routine>scipy_routine(cython_lapack, "dtrtri")
-    require(0 < matrices.shape[1] == matrices.shape[2] < 2**15, "the matrices are not square")
+    require(
+        0 < matrices.shape[1] == matrices.shape[2] < 2**15, "the matrices must be square, and small"
+    )
     cdef int n = <int>matrices.shape[1], failed = 0
     cdef Py_ssize_t k, i
     with nogil:

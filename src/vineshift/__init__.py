@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .estimators.density import VineDensity as VineDensity
     from .estimators.monitor import Monitor as Monitor
     from .estimators.regressor import VineRegressor as VineRegressor
+    from .estimators.splitter import TargetKFold as TargetKFold
 
 __version__ = "0.1.0"
 

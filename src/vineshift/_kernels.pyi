@@ -178,8 +178,8 @@ def gaussian_row_sums(
     earlier_only: bool,
     n_threads: int,
 ) -> Floats: ...
-def gaussian_ladder(
-    squares: Floats32, bandwidth: float, rungs: int, n_threads: int
+def multiscale_gaussian(
+    squares: Floats32, bandwidth: float, n_bandwidths: int, n_threads: int
 ) -> Floats32: ...
 def random_splits(wanted: Ints, n: int, left: int, seed: int) -> Floats32: ...
 

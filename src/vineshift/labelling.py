@@ -3,8 +3,6 @@
 Each row is the one whose label most lowers the posterior variance over the whole target.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Many targets, and tables too large for memory, through joblib and Dask."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -190,9 +188,11 @@ class _Boxed:
 
 
 def _adapt(model: Any, key: Any, target: Any) -> Any:
+    target = target() if callable(target) else target
+    arguments = target if isinstance(target, tuple) else (target,)
     try:
-        target = target() if callable(target) else target
-        adapted = model.adapt(*(target if isinstance(target, tuple) else (target,)))
+        # A density or an aligner has no use for labels, and would take them for weights.
+        adapted = model.adapt(*(arguments if hasattr(model, "predict") else arguments[:1]))
     except ValueError as error:
         raise type(error)(f"target {key!r}: {error}") from error
     # Otherwise each result would carry its own copy of the source back from its worker.
@@ -270,7 +270,7 @@ def _names(call: _Call, count: int) -> Iterable[Any]:
         return "lower", "upper"
     if call.method == "predict_quantiles":
         return np.ravel(call.keywords["q"])
-    if call.method in ("predict_proba", "predict_log_proba"):
+    if call.method in ("predict_proba", "predict_log_proba", "predict_set"):
         return call.model.classes_
     return call.model.get_feature_names_out() if call.method == "transform" else range(count)
 

@@ -1,7 +1,5 @@
 """One table as it was given, before its text is coded."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """One column of any library as numbers or labels, and back. No library is imported needlessly."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from decimal import Decimal

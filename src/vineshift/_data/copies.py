@@ -20,7 +20,7 @@ _PROBABILITY_ROWS = 10_000  # that a table of probabilities stands for
 _FEWEST_ROWS = 300
 
 
-def settle_copies(columns: Floats, weights: Floats | None) -> tuple[Longs, Floats]:
+def merge_duplicates(columns: Floats, weights: Floats | None) -> tuple[Longs, Floats]:
     """(rows, weights) of the canonical table, given its d x n columns."""
     n = columns.shape[1]
     keys = _kernels.row_keys(columns, thread_count())

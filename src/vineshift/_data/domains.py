@@ -1,7 +1,5 @@
 """The two ways to say which rows are source and which are target, reduced to one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +12,7 @@ from .index import in_row_order
 from .labels import Classes, masked_by_minus_one, measured, name_of, read_classes, response_columns
 from .partitions import is_dask, sampled
 from .schema import Category, Schema
-from .tables import Table, point_out_codes, read_beside, read_tables, with_codes_as_gaps
+from .tables import Table, read_beside, read_tables, report_sentinels, with_sentinels_masked
 from .ties import rounding_error, with_shared_ties
 
 
@@ -105,7 +103,7 @@ def read_domains(
     more_classes: Sequence[Any] = (),
     several: bool = False,
     as_target: bool = False,
-    keep_codes: bool = False,
+    keep_sentinels: bool = False,
     names: tuple[str, str] = ("X", "y"),
 ) -> Domains:
     """Split by `sample_domain` (negative is target), or take `X_target` as the target.
@@ -114,7 +112,7 @@ def read_domains(
     `sample_weight` may also cover X alone. `y` is numeric unless it holds `classes`, which include
     any `more_classes`. It may be a table of `several` responses. With `as_target`, a class of -1
     is a missing label on every row. Codes like
-    -999 become gaps unless `keep_codes`. `names` are what the caller calls `X` and `y`.
+    -999 become gaps unless `keep_sentinels`. `names` are what the caller calls `X` and `y`.
     """
     if y_target is not None and (X_target is None or y is None):
         raise ValueError("y_target needs X_target and y")
@@ -123,7 +121,7 @@ def read_domains(
         X, y, X_target, y_target, by_row = sampled(X, y, X_target, y_target, **by_row)
         sample_domain, sample_weight, groups = by_row.values()
     given = {names[0]: X} | ({} if X_target is None else {"X_target": X_target})
-    tables = _judge_codes(read_tables(given), keep_codes)
+    tables = _handle_sentinels(read_tables(given), keep_sentinels)
     n, total = len(tables[0].values), sum(len(table.values) for table in tables)
     domain = np.zeros(n, np.int64)
     if sample_domain is not None:
@@ -194,7 +192,7 @@ def read_target(
     X, y, _, _, by_row = sampled(X, y, None, None, sample_weight=sample_weight, groups=groups)
     source, (sample_weight, groups) = known.source, by_row.values()
     tables = read_beside(Table(source.X, known.schema), X, names[0])
-    tables = _judge_codes(tables, keep_codes=known.schema.ordinary is None)
+    tables = _handle_sentinels(tables, keep_sentinels=known.schema.ordinary is None)
     n, response = len(tables[1].values), None
 
     def read(y: Any, part: Domains) -> Floats:
@@ -242,10 +240,10 @@ def read_domain(sample_domain: Any, n_rows: int) -> Longs:
     return np.clip(domain, -(2**53), 2**53).astype(np.int64)
 
 
-def _judge_codes(tables: list[Table], keep_codes: bool) -> list[Table]:
-    if not keep_codes:
-        return with_codes_as_gaps(tables)
-    point_out_codes(tables)
+def _handle_sentinels(tables: list[Table], keep_sentinels: bool) -> list[Table]:
+    if not keep_sentinels:
+        return with_sentinels_masked(tables)
+    report_sentinels(tables)
     return tables
 
 
@@ -273,3 +271,9 @@ def _check_length(labels: Any, name: str, n: int) -> None:
     shape = labels.shape if hasattr(labels, "shape") else np.asarray(labels, object).shape
     if shape and shape[0] != n:
         raise ValueError(f"{name} has {shape[0]} entries for {n} rows")
+
+
+def stacked_weights(*sides: Rows) -> Floats | None:
+    if all(rows.weights is None for rows in sides):
+        return None
+    return np.concatenate([np.ones(len(r)) if r.weights is None else r.weights for r in sides])

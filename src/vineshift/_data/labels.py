@@ -1,7 +1,5 @@
 """A response as numbers or as class codes, with NaN for an unlabelled row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,9 +12,9 @@ from .._runtime.limits import MAX_CLASSES
 from .._runtime.types import Flags, Floats
 from . import frames
 from .cells import without_stringified_gaps
-from .codes import ordinary_range, without_codes
 from .columns import Labels, Level, is_instance, python_cells, read_column
 from .schema import UNSEEN, Category
+from .sentinels import mask_sentinels, ordinary_range
 from .text import is_measurement
 
 
@@ -62,7 +60,7 @@ def output_names(responses: Sequence[str], names: Sequence[str]) -> list[str]:
 def measured(y: Floats, name: str) -> Floats:
     """A numeric response with gaps in place of codes like -999."""
     known = y[y == y, None]
-    return without_codes(y[:, None], ordinary_range([known]), [name])[:, 0] if len(known) else y
+    return mask_sentinels(y[:, None], ordinary_range([known]), [name])[:, 0] if len(known) else y
 
 
 def masked_by_minus_one(y: Floats, on_target: Flags) -> Flags:

@@ -1,7 +1,5 @@
 """Tables in parts: Dask collections and iterables, and evenly spread samples of their rows."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What a table's columns mean, and so how later tables become float64 matrices and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -15,8 +13,8 @@ from .._runtime.checks import listing
 from .._runtime.types import Floats, Name
 from . import frames
 from .cells import Cells, names_of
-from .codes import without_codes
 from .columns import Labels, Level, cast_numbers, new_column, plain, with_cells
+from .sentinels import mask_sentinels
 from .text import as_number
 
 UNSEEN = -1.0  # the code of a level that the schema does not know
@@ -188,7 +186,7 @@ class Schema(Record, tag="schema"):
 
         A level that the schema does not know becomes `unseen`.
         """
-        return self.without_codes(self.encode_cells(self.cells(X, name, owner), unseen))
+        return self.mask_sentinels(self.encode_cells(self.cells(X, name, owner), unseen))
 
     def encode_cells(self, cells: Cells, unseen: float = np.nan) -> Floats:
         if not (self.categories or cells.labels):
@@ -204,8 +202,10 @@ class Schema(Record, tag="schema"):
             values[:, j] = category.encode(cells.as_labels(j), unseen)
         return values
 
-    def without_codes(self, values: Floats) -> Floats:
-        return values if self.ordinary is None else without_codes(values, self.ordinary, self.names)
+    def mask_sentinels(self, values: Floats) -> Floats:
+        return (
+            values if self.ordinary is None else mask_sentinels(values, self.ordinary, self.names)
+        )
 
     def map_blocks(
         self,

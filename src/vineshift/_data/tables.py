@@ -1,7 +1,5 @@
 """Deciding what the columns of one or more tables mean, whatever their containers and types."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +14,9 @@ from .._runtime.limits import MAX_LEVELS
 from .._runtime.types import Floats, Name
 from . import frames
 from .cells import Cells
-from .codes import TableWarning, find_codes, ordinary_range, warn_of_codes
 from .columns import Labels
 from .schema import Category, Schema
+from .sentinels import TableWarning, find_sentinels, ordinary_range, warn_of_sentinels
 from .text import is_measurement, seldom_repeats, word_among_numbers
 from .ties import rounding_error, with_shared_ties
 
@@ -64,19 +62,19 @@ def read_beside(known: Table, X: Any, name: str) -> list[Table]:
     return _under_one_schema(schema, cells, {name: frames.in_memory(X, name)}, "the source")
 
 
-def with_codes_as_gaps(tables: Sequence[Table]) -> list[Table]:
+def with_sentinels_masked(tables: Sequence[Table]) -> list[Table]:
     """For a model that reads values as quantities, which a code like -999 would mislead."""
     schema = tables[0].schema.replace(ordinary=_ordinary(tables))
-    return [Table(schema.without_codes(table.values), schema) for table in tables]
+    return [Table(schema.mask_sentinels(table.values), schema) for table in tables]
 
 
-def point_out_codes(tables: Sequence[Table]) -> None:
+def report_sentinels(tables: Sequence[Table]) -> None:
     """For a density, which describes a code as the value that it is."""
     ordinary = _ordinary(tables)
     for table in tables:
-        if (found := find_codes(table.values, ordinary)) is not None:
+        if (found := find_sentinels(table.values, ordinary)) is not None:
             outcome = "and is modelled as a value; if it means missing, make it NaN"
-            warn_of_codes(table.values, found, table.schema.names, outcome)
+            warn_of_sentinels(table.values, found, table.schema.names, outcome)
 
 
 def _ordinary(tables: Sequence[Table]) -> Floats:

@@ -46,6 +46,8 @@ def _snapped(x: Floats, known: Floats, tolerance: float) -> Floats:
         return x
     nearest = np.searchsorted((known[1:] + known[:-1]) / 2, x)
     steps = np.diff(known, prepend=-np.inf, append=np.inf)
-    reach = np.minimum(tolerance * np.abs(known), _ISOLATION * np.minimum(steps[1:], steps[:-1]))
-    reach = np.minimum(reach, 0.25)  # whole numbers are exact
-    return np.where(np.abs(x - known[nearest]) <= reach[nearest], known[nearest], x)
+    snap_radius = np.minimum(
+        tolerance * np.abs(known), _ISOLATION * np.minimum(steps[1:], steps[:-1])
+    )
+    snap_radius = np.minimum(snap_radius, 0.25)  # whole numbers are exact
+    return np.where(np.abs(x - known[nearest]) <= snap_radius[nearest], known[nearest], x)

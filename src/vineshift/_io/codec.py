@@ -1,10 +1,7 @@
 """Records to JSON plus arrays, and back with every value checked against its annotation."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
-import types
 import typing
 from collections.abc import Callable
 from functools import cache
@@ -97,10 +94,12 @@ def _annotations(tag: str) -> dict[str, Any]:
 
 
 def _conforms(value: Any, annotation: Any) -> bool:
+    if isinstance(annotation, typing.TypeAliasType):
+        return _conforms(value, annotation.__value__)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Any:
         return True
-    if origin in (types.UnionType, typing.Union):
+    if origin is typing.Union:
         return any(_conforms(value, option) for option in arguments)
     if origin is typing.Literal:
         return isinstance(value, _SCALARS) and value in arguments
@@ -108,10 +107,9 @@ def _conforms(value: Any, annotation: Any) -> bool:
         if not isinstance(value, tuple):
             return False
         kinds = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        return len(kinds) == len(value) and all(map(_conforms, value, kinds))
+        return len(kinds) == len(value) and all(map(_conforms, value, kinds, strict=True))
     if origin is dict:
         return isinstance(value, dict) and all(_conforms(v, arguments[1]) for v in value.values())
-    if origin is not None:  # NDArray[scalar], however this NumPy spells it
-        scalar = (typing.get_args(arguments[-1]) or arguments)[0]
-        return isinstance(value, np.ndarray) and value.dtype == scalar
+    if origin is not None:  # NDArray[scalar]
+        return isinstance(value, np.ndarray) and value.dtype == arguments[0]
     return isinstance(value, (int, float) if annotation is float else annotation)

@@ -4,8 +4,6 @@ A step maps a record's tag to a function of its fields. Records arrive innermost
 function sees its children already rewritten.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """The one state behind `save` and pickle: frozen records of JSON values and arrays."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -13,7 +11,7 @@ class Record:
     """An immutable fitted object. Subclass as ``class Forest(Record, tag="forest")``.
 
     Annotated fields make up the saved format, under `tag`; to rename either needs a migration.
-    A field holds None, bool, int, float, str, an array (annotate it with a name from `_types`,
+    A field holds None, bool, int, float, str, an array (annotate it with a name from `types`,
     or as ``NDArray[dtype]``), a record, a tuple of these or a dict of these with str keys.
     Loading checks each value against its annotation, then calls `check`.
     Derived values belong in a ``functools.cached_property``, which is not saved.

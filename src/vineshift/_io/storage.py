@@ -1,7 +1,5 @@
 """Model files: a zip of ``model.json`` and ``.npy`` arrays. docs/files.md has the format."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -43,7 +41,7 @@ def save(model: Any, path: str | os.PathLike[str], *, keep_source: bool = False)
 
     Parameters
     ----------
-    model : fitted estimator, Vine, Margin, PairCopula or ShiftReport
+    model : fitted estimator, Vine, VineMixture, Margin, PairCopula or ShiftReport
     path : path
     keep_source : bool
         Also keep the source rows that an estimator's ``adapt`` needs. By default the file holds

@@ -4,8 +4,6 @@ The numbers here are the constants that shaped its predictions and that its file
 Nothing is imported from the present models, so that no change to them can alter these.
 """
 
-from __future__ import annotations
-
 from types import SimpleNamespace
 from typing import Any
 

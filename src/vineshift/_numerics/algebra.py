@@ -1,7 +1,6 @@
 """The dense algebra that the learners share."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import nnls
@@ -12,7 +11,6 @@ from .._runtime.tasks import thread_map
 from .._runtime.threads import thread_count
 from .._runtime.types import Floats
 
-_Result = TypeVar("_Result")
 _CELLS_PER_BLOCK = 2**18
 _ROWS_PER_TASK = 750
 _THREADED_WORK = 3e7  # rows times squared columns
@@ -23,7 +21,7 @@ def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     return batches(n_rows, max(128, _CELLS_PER_BLOCK // max(width, 1)))
 
 
-def over_rows(function: Callable[[slice], _Result], n: int, d: int) -> Iterator[_Result]:
+def over_rows[Result](function: Callable[[slice], Result], n: int, d: int) -> Iterator[Result]:
     """`function` of each block of an n x d matrix's rows, on all threads if it is large."""
     count = 2 * round(n / 2 / _ROWS_PER_TASK) if n * d * d > _THREADED_WORK else 1
     return thread_map(function, list(batches(n, -(-n // max(count, 1)))), "regressing")

@@ -1,7 +1,5 @@
 """Ridge regression, with the penalty chosen by exact held-out error."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -11,7 +11,7 @@ SMOOTH = 0.1  # the variance of a step between neighbouring columns, over a colu
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
 _JUDGED_ROWS = 4096
 _BULK = np.array([0.02, 0.5, 0.98])
-_REACH = 3  # widths of the bulk, beyond which a value is drawn in
+_FENCE_WIDTHS = 3  # widths of the bulk, beyond which a value is drawn in
 
 
 def order_statistics(ordered: Floats, levels: Floats) -> Floats:
@@ -25,8 +25,8 @@ def winsorised_moments(X: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation, with wild values drawn in. 0 for a constant."""
     X = X[systematic_sample(len(X), _JUDGED_ROWS)]
     low, middle, high = order_statistics(np.sort(X, axis=0), _BULK)
-    reach = np.where(high > low, _REACH * (high - low), np.inf)
-    held = np.clip(X - middle, low - middle - reach, high - middle + reach)
+    fence = np.where(high > low, _FENCE_WIDTHS * (high - low), np.inf)
+    held = np.clip(X - middle, low - middle - fence, high - middle + fence)
     gaps = np.isnan(held)
     held[gaps] = 0
     counts = np.maximum(len(X) - gaps.sum(0), 1)

@@ -14,6 +14,8 @@ from .._runtime.types import Floats, Ints
 
 _ESTIMATE_ROWS = 8192
 _ESTIMATE_PARTNERS = 64
+# Rough nanoseconds, by which the faster of the two exact algorithms is chosen.
+_PLANE_FILL_COST, _PLANE_PAIR_COST, _COUNTING_COST, _COUNTING_OVERHEAD = 0.04, 0.0012, 12, 1e5
 
 
 def kendall_tau(X: Any) -> Floats:
@@ -49,8 +51,9 @@ def exact_tau(columns: Floats, members: Ints, sizes: Ints) -> Floats:
     `members` lists the groups one after another, and `sizes` says how long each is.
     """
     n, n_pairs = columns.shape[1], float(sizes @ (sizes - 1.0)) / 2
-    planes_cost = n * n * (0.04 * len(members) + 0.0012 * n_pairs)
-    if planes_cost < 12 * n * n_pairs + 1e5 and not np.isnan(columns.sum(axis=1)[members]).any():
+    planes_cost = n * n * (_PLANE_FILL_COST * len(members) + _PLANE_PAIR_COST * n_pairs)
+    counting_cost = _COUNTING_COST * n * n_pairs + _COUNTING_OVERHEAD
+    if planes_cost < counting_cost and not np.isnan(columns.sum(axis=1)[members]).any():
         shifts = np.arange(1, n // 2 + 1, dtype=np.int32)
         ranks = _ranks(columns).astype(float)
         return _kernels.tau_by_planes(ranks, members, sizes, shifts, thread_count())

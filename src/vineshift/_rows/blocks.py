@@ -1,7 +1,5 @@
 """Sets of rows that are nearly independent of each other."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

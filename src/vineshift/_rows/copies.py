@@ -1,7 +1,5 @@
 """Rows that record one case more than once, exactly or nearly, wherever they stand."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .. import _kernels
@@ -44,7 +42,9 @@ def design_effect(groups: Longs | None) -> float:
 
 def _exact_copies(X: Floats, columns: Longs, others: Floats | None) -> Longs | None:
     keys = _row_keys(X, columns)
-    distinct, first, groups, counts = np.unique(keys, True, True, True)
+    distinct, first, groups, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
     if (
         len(counts) >= _PROBES / 2 and (times := np.gcd.reduce(counts)) > 1
     ):  # the whole table was copied

@@ -8,8 +8,6 @@ table belongs to both. Whatever one table shows beside a steady one that is not 
 belong to their common series: it is a change, and no reason to doubt that table's mean.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

@@ -39,7 +39,8 @@ def dependent_folds(groups: Longs | None, X: Floats, y: Floats, errors: Floats) 
     X, y, errors = X[:_MOST_ROWS], y[:_MOST_ROWS], errors[:_MOST_ROWS]
     if max(map(lag_one, (X, errors))) < max(3 / np.sqrt(n), _LEAST_CORRELATION):
         return Folds()
-    if any(map(is_sort_key, [*X.T, y])) and not has_memory([x[x == x] for x in X.T[:16]]):
+    present = [x[x == x] for x in (*X.T, y)]
+    if any(map(is_sort_key, present)) and not has_memory(present[:-1][:16]):
         return Folds()
     return Folds("blocks", np.arange(n) * _BLOCKS // n, np.arange(n) * _RUNS // n)
 

@@ -1,7 +1,5 @@
 """Recognising rows that came before, when their labels follow later."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Measures of how a table's rows depend on their neighbours."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .. import _kernels
@@ -33,8 +31,8 @@ def serial_scores(bins: np.ndarray, rows: slice, features: Floats, scales: int) 
 def block_lengths(scores: Floats, n_rows: int) -> Longs:
     """For each column, a length of blocks that are nearly independent; 1 if its rows are."""
     serial = scores.max(1) > SERIAL
-    reach = ((scores > LIKELY) * 2 ** np.arange(scores.shape[1])).max(1)
-    return np.where(serial, np.minimum(4 * reach, max(2, n_rows // _FEWEST_BLOCKS)), 1)
+    longest_scale = ((scores > LIKELY) * 2 ** np.arange(scores.shape[1])).max(1)
+    return np.where(serial, np.minimum(4 * longest_scale, max(2, n_rows // _FEWEST_BLOCKS)), 1)
 
 
 def has_memory(columns: list[Floats]) -> bool:

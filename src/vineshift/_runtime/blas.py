@@ -69,7 +69,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def working(n_threads: int | None) -> Iterator[None]:
+def thread_limits(n_threads: int | None) -> Iterator[None]:
     """Run the kernels on `n_threads` threads, and BLAS on one."""
     holder = object()
     try:

@@ -115,7 +115,7 @@ def generator(random_state: Seed) -> np.random.Generator:
     """A generator for `random_state`; None means fresh entropy, never NumPy's global state."""
     try:
         return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             "random_state must be None, a non-negative integer or a NumPy generator; "
             f"got {random_state!r}"

@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-_Step = TypeVar("_Step")
 _shown: ContextVar[bool] = ContextVar("vineshift_progress", default=False)
 
 
@@ -19,7 +17,7 @@ def progress(show: bool = True) -> Iterator[None]:
         _shown.reset(token)
 
 
-def steps(items: Iterable[_Step], label: str) -> Iterable[_Step]:
+def steps[Step](items: Iterable[Step], label: str) -> Iterable[Step]:
     """`items`, under a bar if the user asked for one and the loop lasts."""
     if not _shown.get():
         return items

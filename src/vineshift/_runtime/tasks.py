@@ -1,10 +1,9 @@
 """Independent tasks on several threads. BLAS and the kernels release the GIL."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from .types import Floats
 
 _BLOCK_ROWS = 512, 2048
 _BLOCKS = 16
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 class _Team:
@@ -28,12 +25,12 @@ class _Team:
         self.size, self.cancelled = min(total, n_tasks), False
 
     def share(self) -> int:
-        """Every kernel call asks, so a long task hears of Ctrl-C, or that an earlier task failed."""
+        """Every kernel call asks, so a long task hears of Ctrl-C or another task's failure."""
         if self.cancelled:
             raise CancelledError
         return max(1, self._total() // max(1, min(self.size, len(self._unfinished))))
 
-    def run(self, function: Callable[[_Item], _Result], item: _Item) -> _Result:
+    def run[Item, Result](self, function: Callable[[Item], Result], item: Item) -> Result:
         thread_source.set(self.share)
         try:
             return function(item)
@@ -41,23 +38,21 @@ class _Team:
             self._unfinished.pop()
 
 
-def thread_map(
-    function: Callable[[_Item], _Result], items: Sequence[_Item], label: str, worth_it: bool = True
-) -> Iterator[_Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], label: str, worth_it: bool = True
+) -> Iterator[Result]:
     """`function` of each item, in order."""
     if not worth_it or len(items) < 2 or (team := _Team(len(items))).size < 2:
         yield from map(function, steps(items, label))
         return
-    # Only a few results wait to be read at any time, which bounds their memory.
-    pending: deque[Future[_Result]] = deque()
+    context = copy_context()
     with ThreadPoolExecutor(team.size) as pool:
         try:
-            for item in steps(items, label):
-                pending.append(pool.submit(copy_context().run, team.run, function, item))
-                if len(pending) > 2 * team.size:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from pool.map(
+                lambda item: context.copy().run(team.run, function, item),
+                steps(items, label),
+                buffersize=2 * team.size,  # bounds the memory of results that wait to be read
+            )
         finally:
             team.cancelled = True
             pool.shutdown(cancel_futures=True)

@@ -1,14 +1,12 @@
 """Type names shared by the package."""
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Floats32: TypeAlias = NDArray[np.float32]
-Ints: TypeAlias = NDArray[np.int32]
-Longs: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-Name: TypeAlias = str | int | float
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+type Floats = NDArray[np.float64]
+type Floats32 = NDArray[np.float32]
+type Ints = NDArray[np.int32]
+type Longs = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
+type Name = str | int | float
+type Seed = int | np.random.Generator | np.random.RandomState | None

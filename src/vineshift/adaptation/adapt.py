@@ -1,15 +1,13 @@
 """From two domains to the target's vine and the report on what changed."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.domains import Domains, Rows
+from .._data.domains import Domains, Rows, stacked_weights
 from .._recipe import Recipe
 from .._rows.folds import make_folds
-from .._runtime.types import Flags, Floats, Longs
+from .._runtime.types import Flags, Longs
 from ..margins.bank import HIGH_SCALE, LOW_SCALE, MarginBank
 from ..margins.training import Training, prepare
 from ..shift.detect import ShiftTests
@@ -64,7 +62,7 @@ def adapt_vine(
     training = pooled = prepare(
         np.concatenate([source, target]),
         schema,
-        _weights(domains.source, domains.target),
+        stacked_weights(domains.source, domains.target),
         n_source=len(source),
         kinds=kinds,
         bounds=bounds,
@@ -93,12 +91,6 @@ def adapt_vine(
         constraints = find_constraints(pooled, schema).replace(heaps=())
     vine = Vine(schema, bank, trees, recipe.method, recipe.clip, constraints)
     return Adapted(vine, report, policy.source_bank, source_weights, pooled)
-
-
-def _weights(*sides: Rows) -> Floats | None:
-    if all(rows.weights is None for rows in sides):
-        return None
-    return np.concatenate([np.ones(len(r)) if r.weights is None else r.weights for r in sides])
 
 
 def _test_source_vine(

@@ -1,7 +1,5 @@
 """A map that carries target rows onto the source's distribution."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,6 +21,7 @@ from ..vine.program import Program, compile_program
 from ..vine.structure import check_structure
 from .adapt import adapt_vine
 from .margin_map import MarginMap
+from .margins import moved_margins
 from .standards import Transfer
 
 
@@ -93,11 +92,7 @@ def fit_alignment(domains: Domains, columns: list[int], recipe: Recipe, alpha: f
         return Alignment(
             schema, report, np.array(columns), margins, source_trees=trees, target_trees=vine.layers
         )
-    moved = [
-        j
-        for j in range(len(columns))
-        if not np.array_equal(source_bank.single(j).knots, vine.bank.single(j).knots)
-    ]
+    moved = moved_margins(source_bank, vine.bank).tolist()
     if not moved:
         return Alignment(schema, report, nothing)
     old, new = (

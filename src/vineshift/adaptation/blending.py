@@ -5,8 +5,6 @@ source as it is, shifted or stretched in x (another sensor), and shifted or stre
 scores (another population within the same limits). Held-out target rows choose the shares.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from .. import _kernels
@@ -32,12 +30,12 @@ _ROWS_PER_CALL = 2**20
 
 def blended_margins(
     training: Training, recipe: Recipe, columns: list[int], source: MarginBank, folds: Longs,
-    trust: Floats,
+    prior_counts: Floats,
 ) -> MarginBank:  # fmt: skip
     """The target's margins of those columns. `folds` numbers the target's rows.
 
-    `source` and `trust` are for all columns. Trust adds so many rows' worth of belief that the
-    source's margin holds as it is.
+    `source` and `prior_counts` are for all columns. A prior count is the rows' worth of belief
+    that the source's margin holds as it is.
     """
     n, found = training.n_source, dict[int, MarginBank]()
     ends = source.ends.copy()
@@ -49,7 +47,7 @@ def blended_margins(
         movable = _movable(training, columns[part], values)
         if chosen := np.compress(movable, columns[part]).tolist():
             old, new = values[movable, :n].copy(), values[movable, n:].copy()
-            beliefs = _PRIOR + np.outer(trust[chosen], np.arange(len(_PRIOR)) == 0)
+            beliefs = _PRIOR + np.outer(prior_counts[chosen], np.arange(len(_PRIOR)) == 0)
             bank = MarginBank(
                 *_kernels.blend_margins(
                     smooth.take(chosen).kernel, old, row_orders(old), new, row_orders(new), weights,

@@ -1,7 +1,5 @@
 """The increasing map from each column's margin in the target onto its margin in the source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 

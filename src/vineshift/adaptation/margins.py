@@ -1,13 +1,11 @@
 """Margins of two domains that share one training table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from .._recipe import Recipe
-from .._runtime.types import Flags, Floats
+from .._runtime.types import Flags, Floats, Longs
 from ..margins.bank import MarginBank
 from ..margins.fit import fit_margins
 from ..margins.training import Training
@@ -56,3 +54,8 @@ def _singles(columns: list[int], bank: MarginBank) -> dict[int, MarginBank]:
 
 def _joined(singles: dict[int, MarginBank]) -> MarginBank:
     return MarginBank.join([singles[j] for j in range(len(singles))])
+
+
+def moved_margins(old: MarginBank, new: MarginBank) -> Longs:
+    same = [np.array_equal(old.single(j).knots, new.single(j).knots) for j in range(len(old))]
+    return np.flatnonzero(np.logical_not(same))

@@ -1,7 +1,5 @@
 """The target's density from a mixture of the source's: hypotheses, stacked on held-out rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -14,12 +12,12 @@ from .._recipe import Recipe
 from .._rows.folds import make_folds
 from .._runtime.batching import systematic_sample
 from .._runtime.progress import steps
-from .._runtime.types import Longs
 from ..margins.bank import MarginBank
 from ..mixture.components import Mixed, Sample
-from ..mixture.fit import Level, fit_mixture
+from ..mixture.fit import MixtureSize, fit_mixture
 from ..vine.model import Vine
 from .adapt import Adapted
+from .margins import moved_margins
 
 _FOLDS = 3
 _MOST_JUDGED = 1500
@@ -43,7 +41,7 @@ def adapt_mixture(
     sample = Sample.of(training, adapted.vine, recipe, rng)
     old, new = sample[training.rows < n], sample[training.rows >= n]
     if fitted_source is None or training.supports:  # the target may bring values of its own
-        plain = Level(False, 1).fit(old, rng).vines[0]
+        plain = MixtureSize(False, 1).fit(old, rng).vines[0]
         old = Sample.of(training, plain, recipe, rng)[training.rows < n]
         fitted_source = fit_mixture(old, plain, size, rng)
     source = fitted_source
@@ -53,7 +51,7 @@ def adapt_mixture(
         found = [Mixed((single.vine,), np.ones(1))]
         found += [_reweighed(own, rows) for own in (source, Mixed(tuple(vines), source.weights))]
         count = min(len(new.rows) // _ROWS_PER_VINE, size or _MOST_VINES, len(rows.rows))
-        return found + ([Level(False, count).fit(rows, rng)] if count > 1 else [])
+        return found + ([MixtureSize(False, count).fit(rows, rng)] if count > 1 else [])
 
     places, groups = training.rows[new.rows] - n, domains.target.groups
     run = min(int(np.median(adapted.report.block_lengths)), len(places) // _FOLDS)
@@ -85,15 +83,10 @@ def _remapped(vine: Vine, single: Adapted, unusual: Collection[int]) -> Vine:
     """With each plain margin sent through the map from the source's margin to the target's."""
     old, new = single.source_margins, single.vine.bank
     margins = [vine.bank.single(j) for j in range(len(old))]
-    for j in _moved(old, new):
+    for j in moved_margins(old, new):
         if j not in unusual:
             margins[j] = _composed(margins[j], old.single(j), new.single(j))
     return vine.replace(bank=MarginBank.join(margins))
-
-
-def _moved(old: MarginBank, new: MarginBank) -> Longs:
-    same = [np.array_equal(old.single(j).knots, new.single(j).knots) for j in range(len(old))]
-    return np.flatnonzero(np.logical_not(same))
 
 
 def _composed(own: MarginBank, old: MarginBank, new: MarginBank) -> MarginBank:

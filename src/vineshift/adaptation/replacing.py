@@ -1,7 +1,5 @@
 """The paper's rule: a changed factor is fitted on target rows, an unchanged one on all rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from .._recipe import Recipe

@@ -1,7 +1,5 @@
 """Source rows: weighing several domains, and keeping enough of them to adapt later."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

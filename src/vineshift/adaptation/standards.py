@@ -4,8 +4,6 @@ Each column gets the standards' mean difference, and a gain where they clearly s
 still differs between the two readings is taken for noise, and a Wiener filter removes it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -115,12 +113,14 @@ def _lines(old: Floats, new: Floats, spectrum: bool) -> tuple[Floats, Floats, Fl
     apart, x = (np.where(known, a - m, 0) for a, m in zip((old - new, new), means, strict=True))
     squares = np.maximum((x**2).sum(0), 1e-300)
     slopes, freedom = (x * apart).sum(0) / squares, np.maximum(counts - 2, 1)
-    doubt = ((apart - slopes * x) ** 2).sum(0) / freedom * stdtrit(freedom, _GAIN_LEVEL) ** 2
+    critical_squares = (
+        ((apart - slopes * x) ** 2).sum(0) / freedom * stdtrit(freedom, _GAIN_LEVEL) ** 2
+    )
     explained = slopes**2 * squares
-    believed = (explained > doubt) & (counts > 2)
+    believed = (explained > critical_squares) & (counts > 2)
     if spectrum and believed.mean() < 1 / 2:  # among so many, some pass by chance
         believed[:] = False
-    slopes *= np.where(believed, 1 - doubt / np.where(believed, explained, np.inf), 0)
+    slopes *= np.where(believed, 1 - critical_squares / np.where(believed, explained, np.inf), 0)
     residuals = (apart - slopes * x) / np.sqrt(np.maximum(counts - 1, 1))
     return 1 + slopes, means[0] - slopes * means[1], residuals
 

@@ -1,14 +1,12 @@
 """What is kept of a target that arrives in batches. It is bounded, and so is a batch's cost."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._data.domains import Domains, Rows, read_target
+from .._data.domains import Domains, Rows, read_target, stacked_weights
 from .._data.schema import Schema
 from .._io.records import Record, expect
 from .._rows.recent import RecentRows
@@ -161,10 +159,9 @@ def _joined(old: Rows, new: Rows) -> Rows:
         for name in ("X", "y", "ages", "own", "forecasts")
         if getattr(old, name) is not None
     }
-    if old.weights is not None or new.weights is not None:
-        both = (np.ones(len(rows)) if rows.weights is None else rows.weights for rows in (old, new))
-        parts["weights"] = np.concatenate(list(both))
-    return Rows(**parts)[np.argsort(-parts["ages"], kind="stable")]
+    return Rows(**parts, weights=stacked_weights(old, new))[
+        np.argsort(-parts["ages"], kind="stable")
+    ]
 
 
 def _bounded(rows: Rows) -> Rows:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from .._data.codes import TableWarning
+from .._data.sentinels import TableWarning
 from .._runtime.progress import progress
 from .._runtime.threads import threads
 from .arguments import build_parser

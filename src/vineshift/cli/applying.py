@@ -1,7 +1,5 @@
 """The commands that apply a model to a table of any size: `predict` and `evaluate`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +13,7 @@ from .._io.storage import load
 from .._runtime.batching import batches, systematic_sample
 from .._runtime.checks import listing
 from .._runtime.progress import steps
+from .account import Account, Side
 from .cells import NUMBERS, TEXT, Reader
 from .console import counted
 from .pieces import read_pieces
@@ -22,8 +21,6 @@ from .remembering import recall_codes
 from .results import deliver, echo, finish
 from .scores import as_json, log_density, merged, score_table, sums_of
 from .selection import (
-    Account,
-    Side,
     described,
     read_response,
     respelt,
@@ -42,7 +39,9 @@ def predict(options: Namespace) -> None:
     check_output(options.output, [options.model, options.file])
     model, kind, _ = load_model(options.model)
     if (options.interval or options.quantiles) and kind != "regressor":
-        raise ValueError(f"--interval and --quantiles need a regressor; this model is a {kind}")
+        raise ValueError(
+            f"--interval and --quantiles need a regressor; this model's kind is {kind}"
+        )
     account = Account()
     recall_codes(options, account)
 
@@ -104,7 +103,7 @@ def load_model(path: str) -> tuple[Any, str, Schema]:
     if hasattr(model, "logpdf") and hasattr(model, "schema"):
         return model, "density", model.schema
     if not hasattr(model, "fit") or hasattr(model, "history_"):
-        raise ValueError(f"{path} holds a {type(model).__name__}, which takes no table")
+        raise ValueError(f"{path} holds a {type(model).__name__}, which cannot be applied to rows")
     return model, type(model).__name__.removeprefix("Vine").lower(), model._schema
 
 
@@ -128,9 +127,9 @@ def labelled_rows(
     predictions, reader = getattr(model, "estimator", None) or (), Reader(sheet, options, first)
     X = select_for_model(schema, reader, options, account, [*responses, *predictions])
     rows = Side(with_predictions(X, reader, predictions))
-    if options.command == "evaluate" or getattr(options, "response", None):
-        for name in responses[: len(responses) == 1]:
-            sheet.name(name, "--response")
+    needs_response = options.command == "evaluate" or getattr(options, "response", None)
+    if needs_response and len(responses) == 1:
+        sheet.name(responses[0], "--response")
     if responses[1:]:
         columns = [read_response(reader, name, NUMBERS) for name in responses]
         rows.y = pd.concat(columns, axis=1, keys=_fitted_responses(model))

@@ -1,7 +1,5 @@
 """Cells as numbers, booleans or text. A column of numbers never becomes text unasked."""
 
-from __future__ import annotations
-
 import re
 from argparse import Namespace
 from collections.abc import Iterable

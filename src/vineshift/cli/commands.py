@@ -1,7 +1,5 @@
 """What each command does, once its options are parsed."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from typing import Any
 
@@ -11,13 +9,13 @@ from .._data.schema import Schema
 from .._io.markup import Section, as_text
 from .._runtime.checks import listing
 from ..shift.detect import detect_shift
+from .account import Account
 from .applying import as_frame, evaluate, load_model, predict
 from .console import SHIFTED
 from .fitting import fit, stacked_groups, suggest
 from .following import monitor, update
 from .results import deliver, echo, finish
 from .selection import (
-    Account,
     select_domains,
 )
 from .sheet import Sheet, is_number, tidy
@@ -70,7 +68,9 @@ def sample(options: Namespace) -> None:
     check_output(options.output, [options.model])
     model, kind, schema = load_model(options.model)
     if kind != "density":
-        raise ValueError(f"{options.model} is a {kind}; fit without --response to get a density")
+        raise ValueError(
+            f"{options.model} is of kind {kind}; fit without --response to get a density"
+        )
     given = dict(_read_given(schema, name, value, options.model) for name, value in options.given)
     rows = model.sample(options.rows, options.seed, given or None)
     deliver([as_frame(rows, schema)], options, None)

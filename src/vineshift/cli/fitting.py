@@ -1,9 +1,8 @@
 """The commands that fit a model: `fit` and `suggest`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from importlib import import_module
+from os.path import realpath
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._runtime.checks import listing
 from ..shift.evidence import CHANGED, UNDECIDED
 from ..shift.report import ShiftReport
 from ..shift.wording import some
+from .account import Account, Side
 from .cells import Reader
 from .console import counted, say
 from .reading import read_sheet
@@ -25,8 +25,6 @@ from .scores import (
     scores_of,
 )
 from .selection import (
-    Account,
-    Side,
     select_domains,
     select_for_model,
 )
@@ -40,7 +38,7 @@ def fit(options: Namespace) -> None:
         check_output(output, [options.file, *options.target_files, *(options.standards or [])])
     if options.output is None and options.labels is None and options.html is None:
         raise ValueError("say where to save the model with --output, or try it out with --labels")
-    if options.html and options.html == options.output:
+    if options.html and options.output and realpath(options.html) == realpath(options.output):
         raise ValueError("--html and --output name the same file")
     account = Account()
     source, target, kind = _sides(options, account, bool(options.standards))
@@ -205,7 +203,7 @@ def _fitted(
     model = estimator(**{name: value for name, value in vars(options).items() if name in names})
     if getattr(options, "components", None):
         if kind != "density":
-            raise ValueError(f"--components is for a density, not a {kind}")
+            raise ValueError(f"--components is for a density, and this model's kind is {kind}")
         model.set_params(n_components=options.components)
     if options.predictions:
         model.set_params(estimator=source.sheets[0].names(options.predictions, "--predictions"))

@@ -1,7 +1,5 @@
 """The commands that follow a target through time: `monitor` and `update`."""
 
-from __future__ import annotations
-
 import os
 from argparse import Namespace
 from typing import Any
@@ -13,15 +11,16 @@ from .._data.tables import DECLARED_TEXT
 from .._io.markup import Section, as_text
 from .._io.storage import load
 from .._runtime.progress import steps
+from .account import Account, Side
 from .applying import labelled_rows, load_model, responses_of
 from .cells import Reader
 from .console import SHIFTED, counted
-from .counted import ROW, Progress, digest_of, row_records
 from .fitting import findings
+from .ledger import ROW, Ledger, digest_of, row_records
 from .periods import Period, periods_of
 from .remembering import recall_codes, recall_progress, save_with_codes
 from .results import echo, finish
-from .selection import Account, Side, read_selected, select_domains
+from .selection import read_selected, select_domains
 from .writing import check_output
 
 _SETTINGS = "alpha", "season", "min_effect", "block_length"
@@ -35,7 +34,7 @@ def monitor(options: Namespace) -> int:
         raise ValueError("--html names the state file")
     account, existed = Account(), os.path.exists(options.model)
     model, reader, rows = (_resumed if existed else _first_rows)(options, account)
-    progress = recall_progress(options.model) if existed else Progress()
+    progress = recall_progress(options.model) if existed else Ledger()
     seen, said = len(model.history_) if existed else 0, list[str]()
     starts = options.accept or not existed
     periods, progress = _new_periods(reader, rows, progress, options, account, said, starts)
@@ -154,9 +153,9 @@ def _resumed(options: Namespace, account: Account) -> tuple[Any, Reader, Side]:
 
 
 def _new_periods(
-    reader: Reader, rows: Side, progress: Progress, options: Namespace, account: Account,
+    reader: Reader, rows: Side, progress: Ledger, options: Namespace, account: Account,
     said: list[str], everything: bool = False,
-) -> tuple[list[Period], Progress]:  # fmt: skip
+) -> tuple[list[Period], Ledger]:  # fmt: skip
     """The file's periods, less what earlier runs have counted, and the progress after them."""
     periods, times = periods_of(reader, options)
     if progress.time is not None and times is None and not everything:

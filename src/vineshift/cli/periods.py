@@ -1,7 +1,5 @@
 """One long file as periods of time."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A large file a piece at a time, so that memory does not grow with it."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

@@ -1,7 +1,5 @@
 """What a command keeps in a model file beside the model, under names that `load` passes over."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from argparse import Namespace
@@ -12,8 +10,8 @@ import numpy as np
 
 from .._io.atomic import replacing
 from .._io.storage import save
-from .counted import ROW, Progress
-from .selection import Account
+from .account import Account
+from .ledger import ROW, Ledger
 
 _CODES = "missing.json"  # those of the fit, or later tables would be misread
 _PROGRESS, _ROWS = "progress.json", "rows.bin"
@@ -21,7 +19,7 @@ _PROGRESS, _ROWS = "progress.json", "rows.bin"
 
 def save_with_codes(
     model: Any, path: str, codes: list[str], keep_source: bool = False,
-    progress: Progress | None = None,
+    progress: Ledger | None = None,
 ) -> None:  # fmt: skip
     """All of it takes the place of an earlier file at once, or none of it does."""
     members: dict[str, str | bytes] = {_CODES: json.dumps(codes)} if codes else {}
@@ -34,13 +32,13 @@ def save_with_codes(
                 archive.writestr(zipfile.ZipInfo(name), data)
 
 
-def recall_progress(path: str) -> Progress:
+def recall_progress(path: str) -> Ledger:
     match _member(path, _PROGRESS):
         case []:
-            return Progress()
+            return Ledger()
         case [list(files), str() | None as time, float() | None as horizon]:
             with suppress(KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
-                return Progress(tuple(files), time, horizon, np.frombuffer(file.read(_ROWS), ROW))
+                return Ledger(tuple(files), time, horizon, np.frombuffer(file.read(_ROWS), ROW))
     raise ValueError(f"cannot read {_PROGRESS} in {path}: it is not as vineshift wrote it")
 
 

@@ -1,7 +1,5 @@
 """How a command shows what it read and what it found."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -9,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from .account import Account
 from .console import counted, say, show, show_json
-from .selection import Account
 from .writing import records, write_table
 
 

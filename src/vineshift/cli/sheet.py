@@ -1,7 +1,5 @@
 """A file as named columns of cells. `reading` makes one, and `cells` decides what they mean."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable

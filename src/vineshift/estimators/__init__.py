@@ -1,1 +1,1 @@
-"""scikit-learn estimators. This is the only part of the package that imports scikit-learn."""
+"""scikit-learn estimators. Only these and the demo import scikit-learn."""

@@ -1,7 +1,5 @@
 """One adaptation of a learned source: with standards, a user's model and several responses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -22,8 +20,8 @@ from ..shift.detect import shift_report
 from ..shift.report import ShiftReport
 from ..supervised.averaging import Average, Corrected
 from ..supervised.fit import (
-    Learned,
     Settings,
+    SourceFit,
     adapted_predictor,
     plain_predictor,
     steady_forecaster,
@@ -38,7 +36,7 @@ from ..supervised.validation import Validation
 from ._inputs import Inputs, as_table
 from ._own import Fingerprint, OwnModel
 
-_IMAGINED_ROWS = 1500
+_SIMULATED_ROWS = 1500
 
 
 class Setup(Record, tag="setup"):
@@ -68,7 +66,7 @@ def check_track(track: Track, models: dict[str, Any], width: int) -> None:
             expect(steady.width(model.n_inputs + model.given) * len(models) == width, "forecaster")
 
 
-class Checked(NamedTuple):
+class HeldOutLabels(NamedTuple):
     """The target's labels with their held-out predictions, for a report."""
 
     Y: Floats
@@ -78,10 +76,10 @@ class Checked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Adapting:
+class AdaptationJob:
     domains: Domains
     settings: Settings
-    learned: list[Learned]
+    learned: list[SourceFit]
     own: OwnModel | None = None
     table: Any = None  # that holds the target's rows, as the user gave it
     transfer: Transfer | None = None
@@ -89,7 +87,7 @@ class Adapting:
     readings: tuple[Floats, Floats] | None = None  # of the standards: the source's, and held out
     report: ShiftReport | None = None  # on the domains, if it is known and they have no transfer
 
-    def with_standards(self, standards: Any) -> Adapting:
+    def with_standards(self, standards: Any) -> AdaptationJob:
         """Without other target rows, the standards are the target."""
         if standards is None or (isinstance(standards, tuple) and not standards):
             return self
@@ -106,7 +104,7 @@ class Adapting:
         transfer, moved = fit_transfer(*arguments), held_out_transfers(*arguments)
         return replace(job, readings=(old, moved)).with_transfer(transfer)
 
-    def with_transfer(self, transfer: Transfer | None) -> Adapting:
+    def with_transfer(self, transfer: Transfer | None) -> AdaptationJob:
         if transfer is None:
             return self
         # The standards have shown how the sensors differ, so the margins are not mapped again.
@@ -152,11 +150,11 @@ class Adapting:
             )
         ]
 
-    def predictors(self) -> tuple[list[Predictor], list[Checked | None]]:
+    def predictors(self) -> tuple[list[Predictor], list[HeldOutLabels | None]]:
         parts = list(zip(self.transferred.by_response(), self.learned, strict=True))
         if self.domains.target is None:
             return [plain_predictor(*part) for part in parts], [None] * len(parts)
-        weighed, models, checked = self.weighed(), list[Predictor](), list[Checked | None]()
+        weighed, models, checked = self.weighed(), list[Predictor](), list[HeldOutLabels | None]()
         report = weighed[0][0].target.report
         if self.transfer:
             report = report_on(self.domains, self.settings)
@@ -201,16 +199,18 @@ def _log_growth(source: Source, old: Floats, moved: Floats) -> float:
     return float(np.log1p((((after - before) / source.noise) ** 2).sum(1).mean()) / 2)
 
 
-def _checked(model: Predictor, corrected: Corrected) -> Checked:
+def _checked(model: Predictor, corrected: Corrected) -> HeldOutLabels:
     Y, predicted, noise = corrected.labelled.sample.Y, corrected.held_out, model.noise
     if noise is None:
-        return Checked(Y, predicted, None)
+        return HeldOutLabels(Y, predicted, None)
     mean = predicted[:, 0].clip(noise.support.low, noise.support.high)
     spread = noise.scale.spread(*noise.scale.covariates(corrected.labelled.sample.X, mean))
-    return Checked(Y, mean[:, None], Conditional(mean, spread, noise.residuals, noise.support))
+    return HeldOutLabels(
+        Y, mean[:, None], Conditional(mean, spread, noise.residuals, noise.support)
+    )
 
 
-def imagined_source(
+def simulated_source(
     own: OwnModel, table: Any, y: Any, settings: Settings, *, classes: bool, guess: bool,
     sample_weight: Any = None, groups: Any = None,
 ) -> Domains:  # fmt: skip
@@ -237,7 +237,9 @@ def imagined_source(
         parts = zip(rows.by_response(), predicted.T, strict=True)
         imagined = np.column_stack([_noisy(*part, settings, guess, rng) for part in parts])
         imagined = imagined if several else imagined[:, 0]
-    source = Rows(target.X, imagined, own=predicted)[systematic_sample(len(target), _IMAGINED_ROWS)]
+    source = Rows(target.X, imagined, own=predicted)[
+        systematic_sample(len(target), _SIMULATED_ROWS)
+    ]
     return replace(rows, source=source, target=target)
 
 

@@ -1,4 +1,4 @@
-"""What the four estimators share."""
+"""What the estimators share."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -19,7 +19,7 @@ class VineEstimator(BaseEstimator):
 
     Fitted attributes are properties over `_model`. `fit` ends with `_commit`, so a failed or
     interrupted fit changes nothing. `_source` and `_track` are what only `adapt` and `update` need,
-    and `save` drops them.
+    and `save` drops them by default.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_domain": True}

@@ -1,7 +1,5 @@
 """From a user's table to the rows that a predictor reads."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The user's own model, which is given the user's table and never sees ours."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace

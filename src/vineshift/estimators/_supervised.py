@@ -15,7 +15,7 @@ from .._data.labels import Classes, has_several, name_of
 from .._data.partitions import sampled
 from .._io.records import Record
 from .._recipe import recipe_for
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_count, check_fraction, check_option, generator
 from .._runtime.tasks import by_blocks, thread_map, together
 from .._runtime.types import Floats, Longs, Name, Seed
@@ -23,10 +23,10 @@ from ..adaptation.sources import SourceRows
 from ..adaptation.tracking import Track, read_batch
 from ..labelling import Choice, choose_rows
 from ..shift.report import ShiftReport
-from ..supervised.fit import Learned, Settings, labelled_rows, learn_source
+from ..supervised.fit import Settings, SourceFit, labelled_rows, learn_source
 from ..supervised.target import ASSUMPTIONS
 from ..supervised.validation import Validation
-from ._adapting import Adapting, Checked, Setup, check_track, imagined_source, report_on
+from ._adapting import AdaptationJob, HeldOutLabels, Setup, check_track, report_on, simulated_source
 from ._base import VineEstimator
 from ._inputs import Inputs, as_table
 from ._own import OwnModel
@@ -40,9 +40,9 @@ class SupervisedEstimator(VineEstimator):
     """
 
     _has_classes: ClassVar[bool] = False
-    _learned: list[Learned] | None = None  # for each response
+    _learned: list[SourceFit] | None = None  # for each response
     _own: OwnModel | None = None
-    _checked: list[Checked | None] | None = None
+    _checked: list[HeldOutLabels | None] | None = None
 
     def __init__(
         self,
@@ -95,7 +95,9 @@ class SupervisedEstimator(VineEstimator):
         """
         if self._needs_no_source():
             options = {"sample_weight": sample_weight, "groups": groups, "standards": standards}
-            return copy(self)._fit(None, None, None, X_target, y_target, **options)
+            return copy(self)._fit(
+                X=None, y=None, domain=None, X_target=X_target, y_target=y_target, **options
+            )
         if standards is None and self._inputs.transfer is not None:
             raise ValueError(
                 "this model was fitted with standards, and adapt starts afresh: "
@@ -189,8 +191,8 @@ class SupervisedEstimator(VineEstimator):
     def _first_job(
         self, X: Any, y: Any, domain: Any, X_target: Any, y_target: Any, *, standards: Any = None,
         guess: bool = False, **arguments: Any,
-    ) -> tuple[Adapting, SourceRows]:  # fmt: skip
-        """And the source rows to keep. `guess` is as for `imagined_source`."""
+    ) -> tuple[AdaptationJob, SourceRows]:  # fmt: skip
+        """And the source rows to keep. `guess` is as for `simulated_source`."""
         settings, own = self._settings(), OwnModel.of(self.estimator)
         if own is not None:
             X, X_target = as_table(X, "X"), as_table(X_target, "X_target")
@@ -201,16 +203,18 @@ class SupervisedEstimator(VineEstimator):
             if standards is not None:
                 raise ValueError("standards need the source's rows as X and y")
             arguments |= {"classes": self._has_classes, "guess": guess}
-            domains = imagined_source(own, X_target, one_column(y_target), settings, **arguments)
-            with working(self.n_threads):
+            domains = simulated_source(own, X_target, one_column(y_target), settings, **arguments)
+            with thread_limits(self.n_threads):
                 learned = _learn(domains, settings)
-            job = Adapting(domains, settings, learned, own, X_target, has_source=False)
+            job = AdaptationJob(domains, settings, learned, own, X_target, has_source=False)
             return job, SourceRows.of(domains.schema, domains.source)
         domains = self._read(X, y, domain, X_target, y_target, own, arguments)
         if self.method != "auto":
             if standards is not None or domains.further:
                 self._need_auto("a y of several columns" if domains.further else "standards")
-            return Adapting(domains, settings, []), SourceRows.of(domains.schema, domains.source)
+            return AdaptationJob(domains, settings, []), SourceRows.of(
+                domains.schema, domains.source
+            )
         source = labelled_rows(domains.source)
         if own is not None:
             own, predictions = own.fitted(X, replace(domains, source=source))
@@ -218,13 +222,13 @@ class SupervisedEstimator(VineEstimator):
         labelled, table = replace(domains, source=source), X if X_target is None else X_target
         domains = labelled if own else domains
         tested = domains.target is not None and standards is None
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             learned, report = together(
                 lambda: _learn(labelled, settings),
                 lambda: report_on(domains, settings) if tested else None,
                 worth_it=tested,
             )
-            job = Adapting(domains, settings, learned, own, table, report=report)
+            job = AdaptationJob(domains, settings, learned, own, table, report=report)
             job = job.with_standards(standards)
         return job, SourceRows.of(domains.schema, source, len(source))
 
@@ -283,7 +287,7 @@ class SupervisedEstimator(VineEstimator):
     def _own_inputs(self, X: Any) -> Any:
         return self._own.inputs(X, "X_target") if self._own else X
 
-    def _job(self, X: Any, y: Any, weights: Any, groups: Any, standards: Any) -> Adapting:
+    def _job(self, X: Any, y: Any, weights: Any, groups: Any, standards: Any) -> AdaptationJob:
         """For a new target of the fitted source."""
         domains = self._known()
         if X is None and (standards is None or y is not None):
@@ -293,23 +297,23 @@ class SupervisedEstimator(VineEstimator):
             domains = read_target(domains, self._own_inputs(X), y, weights, groups)
         if standards is not None:
             self._need_auto("standards")
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             return self._job_for(domains, X).with_standards(standards)
 
-    def _job_for(self, domains: Domains, table: Any) -> Adapting:
+    def _job_for(self, domains: Domains, table: Any) -> AdaptationJob:
         setup, known = self._fitted.setup, self._known()
         settings = replace(self._settings(), frozen=setup is not None and setup.frozen)
         if self.method != "auto":
-            return Adapting(domains, settings, [])
-        with working(self.n_threads):
+            return AdaptationJob(domains, settings, [])
+        with thread_limits(self.n_threads):
             if not domains.schema.has_levels_of(known.schema):
-                return Adapting(domains, settings, _learn(domains, settings), self._own, table)
+                return AdaptationJob(domains, settings, _learn(domains, settings), self._own, table)
             if self._learned is None:  # a file holds only the rows
                 self._learned = _learn(known, settings)
-        return Adapting(domains, settings, self._learned, self._own, table)
+        return AdaptationJob(domains, settings, self._learned, self._own, table)
 
-    def _finish(self, job: Adapting, source: SourceRows, track: Track | None = None) -> Self:
-        with working(self.n_threads):
+    def _finish(self, job: AdaptationJob, source: SourceRows, track: Track | None = None) -> Self:
+        with thread_limits(self.n_threads):
             if self.method == "auto":
                 models, checked = job.predictors()
                 if track := track or job.track():
@@ -327,12 +331,14 @@ class SupervisedEstimator(VineEstimator):
         n = check_count(n, "n", 1)
         self._need_auto("choosing rows to label")
         if self._needs_no_source():
-            job = self._first_job(None, None, None, X, y, guess=True)[0]
+            job = self._first_job(X=None, y=None, domain=None, X_target=X, y_target=y, guess=True)[
+                0
+            ]
         else:
-            job = self._job(X, y, None, None, None)
+            job = self._job(X, y, weights=None, groups=None, standards=None)
             job = job.with_transfer(self._inputs.transfer)
         assert job.domains.target is not None
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             return choose_rows(job.transferred.by_response(), job.weighed(), n)
 
     @property
@@ -360,7 +366,7 @@ class SupervisedEstimator(VineEstimator):
         def block(part: Any, rows: slice) -> Floats:
             values, results = inputs.encode(part, owner), []
             plain = inputs.predictions(part) if inputs.own else None
-            with working(self.n_threads):
+            with thread_limits(self.n_threads):
                 for j, model in enumerate(models):
                     given = [inputs.given(part, j, model.sensors, plain)] if inputs.own else []
                     whole = np.hstack([values, *given]) if given else values
@@ -402,7 +408,7 @@ class SupervisedEstimator(VineEstimator):
         self._own, self.estimator = own, list(own.models) if several else own.models[0]
 
 
-def _learn(domains: Domains, settings: Settings) -> list[Learned]:
+def _learn(domains: Domains, settings: Settings) -> list[SourceFit]:
     parts = list(domains.by_response())
     return list(thread_map(lambda part: learn_source(part, settings), parts, "responses"))
 

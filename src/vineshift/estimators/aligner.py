@@ -1,7 +1,5 @@
 """The transformer that makes target rows look like source rows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,7 +12,7 @@ from .._data.domains import Domains, read_domain, read_domains, read_target
 from .._data.index import in_row_order
 from .._data.schema import Schema
 from .._recipe import recipe_for
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_fraction
 from .._runtime.threads import threads
 from .._runtime.types import Name, Seed
@@ -127,7 +125,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         domains = replace(domains, target=recent_margins(track.target()))
         if model.transfer is None:
             return clone(self)._commit(self._fit(domains, None), source, track)
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             report = shift_report(domains, check_fraction(self.alpha, "alpha"))
         return clone(self)._commit(model.replace(report=report), source, track)
 
@@ -147,7 +145,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         model: Alignment = self._fitted
         schema, table, owner = model.schema, frames.in_memory(X, "X"), type(self).__name__
         given = schema.encode_cells(schema.cells(table, "X", owner))
-        values = schema.without_codes(given)
+        values = schema.mask_sentinels(given)
         rows = np.arange(len(values))
         if sample_domain is not None:
             rows = rows[
@@ -184,7 +182,7 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
 
     def _fit(self, domains: Domains, standards: Any) -> Alignment:
         recipe, alpha = recipe_for(self.method, self.max_trees), check_fraction(self.alpha, "alpha")
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             schema, source = domains.schema, domains.source
             if standards is None:
                 return fit_alignment(domains, self._chosen(schema), recipe, alpha)
@@ -199,6 +197,6 @@ class VineAligner(OneToOneFeatureMixin, TransformerMixin, VineEstimator):
         if isinstance(self.columns, str) or not np.iterable(self.columns):
             raise ValueError(f"columns must be a list of names or positions; got {self.columns!r}")
         chosen = sorted({schema.position(column, "columns") for column in self.columns})
-        for j in set(chosen) & set(schema.category_of):
-            raise ValueError(f"columns names {schema.names[j]!r}, which holds categories")
+        if text := set(chosen) & set(schema.category_of):
+            raise ValueError(f"columns names {schema.names[min(text)]!r}, which holds categories")
         return chosen

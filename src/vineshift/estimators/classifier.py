@@ -1,7 +1,5 @@
 """The classifier."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np
@@ -45,9 +43,8 @@ class Classification(Record, tag="classification"):
 class VineClassifier(ClassifierMixin, SupervisedEstimator):
     """Class probabilities, adapted from a source to a target.
 
-    It weighs the same hypotheses as `VineRegressor`, and takes the same parameters but
-    for `kind` and `bounds`. Its only
-    `method` is "auto", and `max_trees` has no effect.
+    It weighs the same hypotheses as `VineRegressor`, and takes the same parameters but for
+    `kind` and `bounds`. Its only `method` is "auto", and `max_trees` has no effect.
 
     Attributes
     ----------

@@ -1,7 +1,5 @@
 """The density estimator."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +11,7 @@ from .._data.levels import with_ordered_levels
 from .._data.schema import UNSEEN, Schema
 from .._io.records import Record, expect
 from .._recipe import recipe_for
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_fraction, check_weights
 from .._runtime.threads import threads
 from .._runtime.types import Floats, Longs, Seed
@@ -140,7 +138,7 @@ class VineDensity(DensityMixin, VineEstimator):
             X_target=X_target,
             sample_weight=sample_weight,
             groups=groups,
-            keep_codes=True,
+            keep_sentinels=True,
         )
         return self._commit(self._fit(domains), SourceRows.of(domains.schema, domains.source))
 
@@ -207,7 +205,7 @@ class VineDensity(DensityMixin, VineEstimator):
         alpha, schema, source = check_fraction(self.alpha, "alpha"), domains.schema, domains.source
         options = {"kinds": self.kinds, "bounds": self.bounds}
         report, weights, mixture = None, dict[int, float](), None
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             if domains.target is None:
                 training = prepare(
                     source.X, schema, source.weights, detect=recipe.detect, **options

@@ -1,7 +1,5 @@
 """The monitor."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +13,7 @@ from .._data.levels import with_ordered_levels
 from .._data.schema import UNSEEN, Category, Schema
 from .._io.records import Record, expect
 from .._rows.recent import RecentRows
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_count, check_effect, check_fraction, check_vector, listing
 from .._runtime.limits import MAX_SEASONS
 from .._runtime.threads import thread_count
@@ -161,7 +159,7 @@ class Monitor(VineEstimator):
     def _update(self, X: Any, y: Any, label: Any, repeated: bool = False) -> ShiftReport:
         old: Monitored = self._fitted
         columns, levels = self._read(X, y), (old.alpha, old.min_effect)
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             stream = advance(old.reference, old.stream, columns, *levels, y is not None, repeated)
             report = stream_report(old.reference, stream, old.columns, old.alpha, old.min_effect)
         found = (stream.findings.statistics >= 0) & (old.stream.findings.statistics < 0)
@@ -224,7 +222,7 @@ class Monitor(VineEstimator):
         columns = domains.schema_with_response
         if len(columns.names) == 1 and season is not None:
             raise ValueError("X has no column to monitor besides season")
-        with working(self.n_threads):
+        with thread_limits(self.n_threads):
             reference = fit_reference(domains, season, length)
             recent = None if y is None else RecentRows.after(rows.X)
         return Monitored(

@@ -1,7 +1,5 @@
 """Cross-validation that scores a model where it will be used: on the target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any, ClassVar

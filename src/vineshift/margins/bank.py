@@ -1,7 +1,5 @@
 """Many margins in flat arrays, so that one kernel call serves a whole table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 

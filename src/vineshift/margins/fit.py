@@ -28,11 +28,12 @@ Smoother = Callable[[Floats, Floats | None], MarginBank]
 
 _APPROACH = 3.0 ** -np.arange(1, 21)  # knots near a closed end, where the score runs to infinity
 _EDGE_MASS = 1e-13
+_COST_PER_BATCH = 1e8  # rough nanoseconds between looks for Ctrl-C
 
 
 def adaptive_kde(ordered: Floats, weights: Floats | None, heavy_tails: bool = True) -> MarginBank:
     """The default smoother. Without `heavy_tails` the variance is always finite."""
-    return _fit_in_batches(ordered, weights, None, heavy_tails, 1.5e5 + 5 * ordered.shape[1])
+    return _fit_in_batches(ordered, weights, None, heavy_tails, cost=1.5e5 + 5 * ordered.shape[1])
 
 
 def fixed_kde(ordered: Floats, weights: Floats | None) -> MarginBank:
@@ -41,13 +42,13 @@ def fixed_kde(ordered: Floats, weights: Floats | None) -> MarginBank:
     for j, x in enumerate(ordered):
         used = (x == x) if weights is None else (x == x) & (weights[j] > 0)
         bandwidths[j] = rule_of_thumb(x[used], None if weights is None else weights[j, used], 1)
-    return _fit_in_batches(ordered, weights, bandwidths, False, 500 * ordered.shape[1])
+    return _fit_in_batches(ordered, weights, bandwidths, heavy=False, cost=500 * ordered.shape[1])
 
 
 def _fit_in_batches(
     ordered: Floats, weights: Floats | None, bandwidths: Floats | None, heavy: bool, cost: float
 ) -> MarginBank:
-    size, banks = thread_count() * max(1, int(1e8 / cost)), []
+    size, banks = thread_count() * max(1, int(_COST_PER_BATCH / cost)), []
     for part in batches(len(ordered), size):
         knots, starts, ends = _kernels.fit_margins(
             ordered[part],

@@ -1,7 +1,5 @@
 """The public view of one margin."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

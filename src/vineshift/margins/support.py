@@ -1,7 +1,5 @@
 """Which values a column can take: detection, and the user's `kinds` and `bounds`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -98,7 +96,9 @@ def _support(x: Floats, whole: bool, kind: str | None, bounds: tuple[float, floa
     rounded = len(rest) > 1 and 2 * len(rest) <= counts[~spiked].sum()
     resolution = 1.0 if whole else float(np.median(np.diff(rest))) if rounded else 0.0
     widest = counts[spiked | whole].max(initial=0) / n
-    return Support(values[spiked], True, whole, resolution, bounds, span, widest)
+    return Support(
+        values[spiked], whole=whole, resolution=resolution, bounds=bounds, span=span, widest=widest
+    )
 
 
 def _by_column(option: Any, name: str, schema: Schema) -> dict[int, Any]:
@@ -114,7 +114,7 @@ def _read_bounds(pair: Any, x: Floats, name: Any) -> tuple[float, float]:
     try:
         low, high = pair
         low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"bounds for column {name!r} must be (low, high); got {pair!r}") from None
     if not (low < high and low <= x[0] and x[-1] <= high):
         raise ValueError(

@@ -1,14 +1,12 @@
 """A table made ready for fitting, and its normal scores."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import _kernels
-from .._data.copies import settle_copies
+from .._data.copies import merge_duplicates
 from .._data.schema import Schema
 from .._runtime.sorting import sorted_rows
 from .._runtime.threads import thread_count
@@ -119,10 +117,10 @@ def _settle_each_domain(
     columns: Floats, weights: Floats | None, n_source: int
 ) -> tuple[Longs, Floats, int]:
     if not 0 < n_source < columns.shape[1]:
-        kept, totals = settle_copies(columns, weights)
+        kept, totals = merge_duplicates(columns, weights)
         return kept, totals, len(kept) if n_source else 0
     source, target = (
-        settle_copies(columns[:, part].copy(), None if weights is None else weights[part])
+        merge_duplicates(columns[:, part].copy(), None if weights is None else weights[part])
         for part in (slice(n_source), slice(n_source, None))
     )
     return np.r_[source[0], n_source + target[0]], np.r_[source[1], target[1]], len(source[0])

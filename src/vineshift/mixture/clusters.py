@@ -1,7 +1,5 @@
 """Soft clusters of rows: a mixture of multivariate t distributions, fitted by EM."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

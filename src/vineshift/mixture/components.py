@@ -1,7 +1,5 @@
 """From clusters of the rows to a vine for each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -141,7 +139,7 @@ class Sample:
         return {j: Warp.fit(x) for j, x in values.items() if np.ptp(x) > 1e-9 * np.abs(x).max()}
 
     def _large(self, memberships: Floats) -> Longs:
-        sizes = (memberships > _LEAST_MEMBERSHIP).sum(1) * np.maximum(memberships.max(1), 0) ** 2
+        sizes = (memberships > _LEAST_MEMBERSHIP).sum(1) * memberships.max(1) ** 2
         return np.flatnonzero(sizes >= min(_FEWEST_ROWS, sizes.max()))
 
     def _vine(self, bank: MarginBank, trees: tuple) -> Vine:

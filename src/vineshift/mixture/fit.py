@@ -1,7 +1,5 @@
 """Choosing a mixture's size by cross-validation, and fitting it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,7 +30,7 @@ _STARTS = 3  # on each of two scales
 _SAME = 0.97  # the share of rows on which two clusterings agree
 
 
-class Level(NamedTuple):
+class MixtureSize(NamedTuple):
     """A family and a number of components. The plain vine is the level of one vine."""
 
     lognormal: bool
@@ -50,7 +48,7 @@ class Level(NamedTuple):
         return sample.vines(sample.clusters(self.size, rng).memberships)
 
 
-PLAIN = Level(False, 1)
+PLAIN = MixtureSize(False, 1)
 
 
 def fit_mixture(sample: Sample, plain: Vine, size: int | None, rng: np.random.Generator) -> Mixed:
@@ -82,7 +80,7 @@ def _of_size(sample: Sample, size: int, rng: np.random.Generator) -> Mixed:
     return sample.vines(softmax(mixed.each(values) + np.log(mixed.weights)[:, None]))
 
 
-def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[Level, float]:
+def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[MixtureSize, float]:
     """By stacking on held-out rows. Only the plain vine is left unless the others clearly pay."""
     sample = sample[systematic_sample(len(sample.rows), _JUDGED_ROWS[1])]
     sample = replace(sample, recipe=replace(sample.recipe, trial_fits=0))
@@ -95,14 +93,14 @@ def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[Level, float
         return {PLAIN: 1.0}
     splits = [(sample[folds != fold], sample[folds == fold]) for fold in tried]
     weights = np.concatenate([held.weights for _, held in splits])
-    scores: dict[Level, Floats] = {}
+    scores: dict[MixtureSize, Floats] = {}
 
-    def stacked(levels: list[Level]) -> tuple[Floats, Floats]:
+    def stacked(levels: list[MixtureSize]) -> tuple[Floats, Floats]:
         logs = np.array([scores[level] for level in levels])
         shares = stack_shares(logs, weights, np.full(len(levels), 1 / 4))
         return shares, log_mixture(logs, shares)
 
-    def gain(level: Level) -> float:
+    def gain(level: MixtureSize) -> float:
         """Of trying this one too."""
         before = stacked(list(scores))[1] if scores else 0
         logs = [level.fit(train, rng).log_density(held.values) for train, held in splits]
@@ -110,12 +108,14 @@ def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[Level, float
         return float(np.average(stacked(list(scores))[1] - before, weights=weights))
 
     gain(PLAIN)
-    ladders = [[Level(False, k) for k in _VINES if k * _ROWS_PER_VINE <= rows]]
+    size_grids = [[MixtureSize(False, k) for k in _VINES if k * _ROWS_PER_VINE <= rows]]
     if d <= MOST_COLUMNS:
-        ladders.append([Level(True, k) for k in _LOGNORMALS if k * _ROWS_PER_LOGNORMAL <= rows])
-    for ladder in ladders:
+        size_grids.append(
+            [MixtureSize(True, k) for k in _LOGNORMALS if k * _ROWS_PER_LOGNORMAL <= rows]
+        )
+    for size_grid in size_grids:
         gains: list[float] = []
-        for level in steps(ladder, "mixture sizes"):
+        for level in steps(size_grid, "mixture sizes"):
             if len(gains) < 2 or max(gains[-2:]) >= _LEAST_GAIN:
                 gains.append(gain(level))
     levels = list(scores)
@@ -128,7 +128,7 @@ def _level_shares(sample: Sample, rng: np.random.Generator) -> dict[Level, float
     return guard | dict(zip(levels, shares.tolist(), strict=True))
 
 
-def _repeats(shares: dict[Level, float], budget: float) -> dict[Level, int]:
+def _repeats(shares: dict[MixtureSize, float], budget: float) -> dict[MixtureSize, int]:
     """How many clusterings of each level to average, within the cost of so many vines."""
     repeats = dict.fromkeys(shares, 0)
     for level in sorted(shares, key=lambda level: -shares[level]):
@@ -140,7 +140,7 @@ def _repeats(shares: dict[Level, float], budget: float) -> dict[Level, int]:
     return {level: count for level, count in repeats.items() if count}
 
 
-def _averaged(sample: Sample, level: Level, count: int, rng: np.random.Generator) -> Mixed:
+def _averaged(sample: Sample, level: MixtureSize, count: int, rng: np.random.Generator) -> Mixed:
     """Of so many clusterings. Those that agree are fitted once."""
     if level.lognormal:
         return Mixed.joined([level.fit(sample, rng) for _ in range(count)], np.ones(count))

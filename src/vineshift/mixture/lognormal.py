@@ -3,8 +3,6 @@
 Products and ratios of columns are straight lines there. Estimated margins would blur them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

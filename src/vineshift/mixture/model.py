@@ -1,7 +1,5 @@
 """The public mixture of vines."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -12,7 +10,7 @@ from .._data.schema import UNSEEN, Schema
 from .._io.markup import Section, as_html, as_text
 from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_count, generator
 from .._runtime.types import Floats, Name, Seed
 from ..margins.training import Training
@@ -86,7 +84,7 @@ class VineMixture(Record, tag="vine-mixture"):
         size, rng = read_size(n_components), generator(random_state)
         recipe = recipe_for("auto", max_trees)
         training, schema = read_training(X, recipe, sample_weight, kinds, bounds)
-        with working(None):
+        with thread_limits(None):
             return cls.fit(training, Vine.fit(training, schema, recipe), recipe, size, rng)
 
     @classmethod

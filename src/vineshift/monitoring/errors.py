@@ -1,7 +1,5 @@
 """A model of the reference's response, whose errors show if its relation to the inputs holds."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +12,14 @@ from .._numerics.robust import winsorised_moments
 from .._runtime.batching import systematic_sample
 from .._runtime.tasks import by_blocks
 from .._runtime.types import Floats, Longs
-from ..supervised.model import Exp, Function, affine, chain, constant
+from ..supervised.model import Function, affine, chain, constant
 from ..supervised.sample import Sample, most_rows
 from ..supervised.source import fit_source
 
 FEWEST_LABELS = 10
 _RUNS = 40  # in which rows in time order are held out
 _MOST_CLASSES = 6
-_WILD = 4.0  # errors are held within so many of their standard deviations
+_WINSOR_LIMIT = 4.0  # errors are held within so many of their standard deviations
 
 
 class ErrorModel(Record, tag="monitor-errors"):
@@ -55,12 +53,12 @@ class ErrorModel(Record, tag="monitor-errors"):
             if self.classes is None
             else indicators(y, np.arange(float(predicted.shape[1])))
         )
-        errors = ((Y - predicted) / self.size(predicted)).clip(-_WILD, _WILD)
+        errors = ((Y - predicted) / self.size(predicted)).clip(-_WINSOR_LIMIT, _WINSOR_LIMIT)
         size = np.abs(errors[:, 0])
         if self.classes is not None:  # the Brier score, less what the probabilities promise
             size = (errors**2 + predicted**2).sum(1) - 1
             Y, predicted, errors = (part[:, self.classes] for part in (Y, predicted, errors))
-        place = ((predicted - self.centre) / self.spread).clip(-_WILD, _WILD)
+        place = ((predicted - self.centre) / self.spread).clip(-_WINSOR_LIMIT, _WINSOR_LIMIT)
         return np.c_[errors, (errors * place).mean(1), size].T, np.array([Y.T, predicted.T])
 
     def predict(self, X: Floats) -> Floats:
@@ -84,8 +82,7 @@ def fit_errors(domains: Domains, serial: bool) -> tuple[ErrorModel, Floats]:
     if k:
         classes = commonest(rows.y, 1 if k == 2 else _MOST_CLASSES).astype(np.int64)
     else:
-        level, power = source.level
-        size = chain(level, affine(power, 0), Exp(0.0, 30.0))
+        size = source.noise_size
         usual = winsorised_moments(source.errors / size(source.held_out))[1][0]
         size = chain(size, affine(usual or source.noise, 0))
     centre, spread = winsorised_moments(predicted if classes is None else predicted[:, classes])

@@ -1,7 +1,5 @@
 """How far the mean of a statistic strays over a window when nothing has changed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -119,8 +117,8 @@ def dependent_scales(second: Floats, n: int) -> Longs:
     links = second[:, 1:] / (2 * second[:, :-1] + 1e-30) - 1
     steps = np.arange(links.shape[1])
     scores = links * np.sqrt(n / 2.0**steps * np.where(steps, 3 / 2, 1))
-    reach = ((scores > LIKELY) * (steps + 1)).max(1, initial=0)
-    return reach * (scores.max(1, initial=0) > SERIAL)
+    last_correlated = ((scores > LIKELY) * (steps + 1)).max(1, initial=0)
+    return last_correlated * (scores.max(1, initial=0) > SERIAL)
 
 
 def _curves(residuals: Floats32, counts: Longs, length: int | None) -> Floats32:

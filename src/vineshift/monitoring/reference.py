@@ -1,7 +1,5 @@
 """What is learned from the reference rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .. import _kernels
@@ -22,6 +20,7 @@ from .null import Null, dependent_scales, fit_null, window_moments
 from .statistics import BLOCK, NEW, RESIDUAL, SEEN_ONCE, SPREAD, TAILS, Statistics
 
 _MOST_CELLS = 2**22
+_PROBE_ROWS = 4000
 _FEWEST_ROWS = 4000  # that are used of a reference with more cells
 _RUNS = 16  # of consecutive rows, that stand for a larger reference
 _SHUFFLED_BLOCKS = 256
@@ -146,9 +145,11 @@ def fit_reference(domains: Domains, season: int | None, block_length: int | None
     null.scales[layout.kinds >= TAILS] = 1
     null.variances[layout.kinds == RESIDUAL] *= overfit * slopes.any(1)
     # A pair that chance may have chosen is overstated in the reference.
-    doubt = np.tile(1 + 2 * np.log(d) * weak, 4)
-    null.counts[statistics.of_pairs] /= doubt
-    null.spans[statistics.of_pairs] = (null.spans[statistics.of_pairs] / doubt).clip(1)
+    selection_inflation = np.tile(1 + 2 * np.log(d) * weak, 4)
+    null.counts[statistics.of_pairs] /= selection_inflation
+    null.spans[statistics.of_pairs] = (null.spans[statistics.of_pairs] / selection_inflation).clip(
+        1
+    )
     if independent:
         copies = design_effect(copy_groups(rows.with_response()))
         null.curves[:, 0] *= np.where(statistics.of_pairs, 1, copies)[:, None]
@@ -165,7 +166,7 @@ def _bin_values(columns: Floats, bins: np.ndarray, edges: Floats) -> Floats:
     """The middle of each bin, or if a column has few values, those values."""
     values = np.c_[edges[:, :1], (edges[:, 1:] + edges[:, :-1]) / 2, edges[:, -1:], edges[:, :1]]
     for j, (x, own) in enumerate(zip(columns, bins, strict=True)):
-        if len(np.unique(x[:_FEWEST_ROWS])) <= BINS // 2:
+        if len(np.unique(x[:_PROBE_ROWS])) <= BINS // 2:
             values[j, own] = x
     return values[:, :BINS].copy()
 
@@ -218,10 +219,8 @@ def _tree(columns: Floats, chosen: Longs, season: int | None, rows: float) -> tu
         return np.empty((0, 2), np.int32), np.empty(0, bool)
     sizes, recipe = np.array([len(members)], np.int32), recipe_for("gaussian")
     first, second = select_tree(np.ascontiguousarray(columns), None, members, sizes, recipe)
-    taus = tau_of_pairs(
-        columns[:, systematic_sample(columns.shape[1], _FEWEST_ROWS)], first, second
-    )
-    weak = np.abs(taus) * 3 / 2 * np.sqrt(min(rows, _FEWEST_ROWS)) < _CLEAR
+    taus = tau_of_pairs(columns[:, systematic_sample(columns.shape[1], _PROBE_ROWS)], first, second)
+    weak = np.abs(taus) * 3 / 2 * np.sqrt(min(rows, _PROBE_ROWS)) < _CLEAR
     return np.sort(np.column_stack([first, second]), axis=1), weak
 
 

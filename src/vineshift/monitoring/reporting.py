@@ -1,7 +1,5 @@
 """A stream's findings as a `ShiftReport`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +13,7 @@ from ..shift.report import LevelShares, ShiftReport
 from ..shift.response import LEVEL_SHARE, ResponseShift
 from ..shift.stretches import WHOLE
 from .reference import Reference
-from .scan import standard_errors
+from .scan import effective_sizes
 from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, PAIR, PLACE, RESIDUAL, TAILS
 from .stream import Stream
 from .sums import COUNT, DEPARTURE, Sums
@@ -36,7 +34,7 @@ def stream_report(
     d, (kinds, factors, _, leads) = len(statistics.counts), statistics.layout
     count, changed, leads = d + len(statistics.pairs), found.statistics >= 0, np.unique(leads)
     windows, tested = stream.windows(stream.marks[:1]), factors[leads]
-    new, old, _ = standard_errors(reference, windows, np.ones(len(kinds)), 0 * leads, leads)
+    new, old, _ = effective_sizes(reference, windows, np.ones(len(kinds)), 0 * leads, leads)
     departures, values = stream.total.values[DEPARTURE], stream.total.values[COUNT]
     unit = np.where(statistics.of_pairs, BLOCK, 1)
     moves = departures / values.clip(1)

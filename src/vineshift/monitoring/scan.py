@@ -1,7 +1,5 @@
 """One look at a stream: the most surprising window of each factor, allowing for all looks."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +13,9 @@ from .sums import COUNT, DEPARTURE, EXPECTED, SPAN, SQUARES
 
 _SCREEN = 2.5  # standard errors of independent rows, below which a window is not examined
 _FEWEST_VALUES = 4
-_MARGIN_CHARGE = 5  # on the p-value by which a column's own scores must bear out its residual
-_MODEL_BIAS = 0.05, 0.25  # of errors: always, and for each unit by which the inputs have moved
+_MARGIN_MULTIPLICITY = 5  # on the p-value by which a column's own scores must bear out its residual
+# Of errors: always, and for each unit by which the inputs have moved.
+_LEAST_BIAS, _BIAS_PER_MOVE = 0.05, 0.25
 _OTHER_ORDER = 0.25  # by which the correlation between neighbours shows another order of rows
 
 
@@ -46,7 +45,7 @@ class Look(NamedTuple):
     statistics: Longs
 
 
-def tries(windows: Windows, batch: int, reference_rows: int, threshold: float) -> float:
+def effective_tests(windows: Windows, batch: int, reference_rows: int, threshold: float) -> float:
     """How many independent tests this look adds to the last (Siegmund and Venkatraman 1995).
 
     A long window that moves by a short batch is nearly the test that it was.
@@ -64,9 +63,9 @@ def tries(windows: Windows, batch: int, reference_rows: int, threshold: float) -
 
 
 def look(
-    reference: Reference, windows: Windows, context: Context, charge: float, min_effect: float
+    reference: Reference, windows: Windows, context: Context, multiplicity: float, min_effect: float
 ) -> Look:
-    """A p-value is multiplied by `charge`, and divided by its statistic's weight in its factor."""
+    """A p-value is multiplied by `multiplicity`, and divided by its weight in its factor."""
     statistics, null = reference.statistics, reference.null
     kinds, factors, weights, _ = statistics.layout
     sums, counts = windows.values[:, DEPARTURE], windows.values[:, COUNT]
@@ -74,22 +73,23 @@ def look(
     examined = sums**2 * null.counts > _SCREEN**2 * spread * counts * (counts + null.counts)
     examined &= (spread > 0) & ((counts >= _FEWEST_VALUES) | statistics.of_pairs)
     examined &= (sums > 0) | (kinds != ERROR_SIZE)
+    n = statistics.n_factors
     found = Look(
-        *np.tile([[1.0], [0], [0]], statistics.n_factors),
-        *np.zeros((2, statistics.n_factors), np.int64),
-    )
+        pvalues=np.ones(n), scores=np.zeros(n), effects=np.zeros(n),
+        windows=np.zeros(n, np.int64), statistics=np.zeros(n, np.int64),
+    )  # fmt: skip
     if not examined.any():
         return found
     times, excluded = _order(reference, context)
     w, s = np.nonzero(examined & ~excluded)
     scores, effects = standard_scores(reference, windows, context, times, w, s)
-    pvalues = 2 * _kernels.ndtr(-np.abs(scores)) * charge / weights[s]
+    pvalues = 2 * _kernels.ndtr(-np.abs(scores)) * multiplicity / weights[s]
     if len(chosen := np.flatnonzero((kinds[s] == RESIDUAL) & (pvalues < 1))):
         count = len(statistics.numeric)
         own, effects[chosen] = standard_scores(
             reference, windows, context, times, w[chosen], s[chosen] - count
         )
-        borne_out = _MARGIN_CHARGE * _kernels.ndtr(-own * np.sign(scores[chosen]))
+        borne_out = _MARGIN_MULTIPLICITY * _kernels.ndtr(-own * np.sign(scores[chosen]))
         # A column that moves also moves its neighbours' residuals, but by less.
         sizes = np.abs(sums[:, count : 2 * count]) / np.sqrt(spread[count : 2 * count] + 1e-9)
         rivals = sizes[w[chosen, None], statistics.neighbours[s[chosen] - count]].max(1)
@@ -134,7 +134,7 @@ def _order(reference: Reference, context: Context) -> tuple[Floats, Flags]:
     return times[factors], excluded
 
 
-def standard_errors(
+def effective_sizes(
     reference: Reference, windows: Windows, least_times: Floats, w: Longs, s: Longs
 ) -> tuple[Floats, Floats, Floats]:
     """How many independent values windows `w` of statistics `s` are worth, and the reference.
@@ -158,13 +158,13 @@ def standard_scores(
     """Signed normal scores of these windows' means, and the sizes of their changes."""
     statistics, values = reference.statistics, windows.values[w, :, s].T
     kinds, counts = statistics.layout.kinds[s], values[COUNT].clip(1)
-    new, old, (_, freedom, skewness, kurtosis) = standard_errors(reference, windows, times, w, s)
+    new, old, (_, freedom, skewness, kurtosis) = effective_sizes(reference, windows, times, w, s)
     change, variance = values[DEPARTURE] / counts, reference.null.variances[s] + 1e-30
     # Where columns have come apart, a residual scatters more with no margin changing.
     scatter = np.where(kinds == RESIDUAL, values[SQUARES] / counts - change**2, 0)
     inputs = slice(statistics.n_inputs)
     moved = np.max(context.effects[inputs] * (context.changed[inputs] >= 0), initial=0)
-    bias = np.hypot(_MODEL_BIAS[0], _MODEL_BIAS[1] * min(moved, 2))
+    bias = np.hypot(_LEAST_BIAS, _BIAS_PER_MOVE * min(moved, 2))
     floor = bias**2 * np.isin(kinds, (ERROR, ERROR_SLOPE, ERROR_SIZE))
     z = change / np.sqrt(np.maximum(variance, scatter) * (1 / new + 1 / old + floor))
     # The long side of a skewed mean is discounted as a gamma tail would have it.

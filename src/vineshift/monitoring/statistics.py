@@ -1,7 +1,5 @@
 """The numbers that each row of a stream contributes. A change moves the mean of some of them."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +18,11 @@ BLOCK = 50  # consecutive rows, among which a pair's ranks are taken
 PLACE, SPREAD, RESIDUAL, ERROR, ERROR_SLOPE, ERROR_SIZE, PAIR, PAIR_SHAPE = range(8)
 TAILS, OUTSIDE, GAP, LEVEL, UNSEEN_LEVEL = range(8, 13)
 # Each kind's part in its factor's significance level.
-_WEIGHTS = np.array([45, 16, 25, 50, 20, 30, 80, 20, 4, 5, 5, 80, 15])
+_WEIGHT_OF = {
+    PLACE: 45, SPREAD: 16, RESIDUAL: 25, ERROR: 50, ERROR_SLOPE: 20, ERROR_SIZE: 30, PAIR: 80,
+    PAIR_SHAPE: 20, TAILS: 4, OUTSIDE: 5, GAP: 5, LEVEL: 80, UNSEEN_LEVEL: 15,
+}  # fmt: skip
+_WEIGHTS = np.array([_WEIGHT_OF[kind] for kind in range(len(_WEIGHT_OF))])
 NEW, SEEN_ONCE = LEVELS, LEVELS + 1  # the bins of such levels
 _TAIL = 0.02
 _TAIL_BINS = 4  # from which a tail is extrapolated
@@ -116,8 +118,8 @@ class Statistics(Record, tag="monitor-statistics"):
         k, rows = np.nonzero((bins == 0) | (bins == BINS - 1))
         if len(k):
             j, above = self.numeric[k], bins[k, rows] > 0
-            centre, reach, index = self._tails[:, k, above * 1]
-            distance = np.log(np.abs(columns[j, rows] - centre) + 1e-300) - np.log(reach)
+            centre, threshold, index = self._tails[:, k, above * 1]
+            distance = np.log(np.abs(columns[j, rows] - centre) + 1e-300) - np.log(threshold)
             far = np.sqrt(scores[k, rows] ** 2 + 2 * distance.clip(0) / index).clip(max=_FARTHEST)
             scores[k, rows] = np.where(above, far, -far)
         return scores
@@ -176,6 +178,8 @@ class Statistics(Record, tag="monitor-statistics"):
         """
         edges, rows = self.bins.edges[self.numeric], self.counts[self.numeric, :BINS].sum(1)
         centre, least = edges[:, [BINS // 2] * 2], (edges[:, -1:] - edges[:, :1]) / BINS + 1e-100
-        reach, inner = (np.abs(edges[:, [k, -1 - k]] - centre).clip(least) for k in (0, _TAIL_BINS))
-        shape = np.log(reach / inner) / np.log(2 + rows[:, None] * _TAIL_BINS / BINS)
-        return np.array([centre, reach, shape.clip(_LIGHTEST)])
+        threshold, inner = (
+            np.abs(edges[:, [k, -1 - k]] - centre).clip(least) for k in (0, _TAIL_BINS)
+        )
+        shape = np.log(threshold / inner) / np.log(2 + rows[:, None] * _TAIL_BINS / BINS)
+        return np.array([centre, threshold, shape.clip(_LIGHTEST)])

@@ -1,7 +1,5 @@
 """All that is kept of a stream. Its size does not grow with the rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._io.records import Record, expect
@@ -11,7 +9,7 @@ from ..shift.evidence import adjusted
 from ..shift.features import BINS
 from ..shift.response import LEVEL_SHARE
 from .reference import Reference
-from .scan import Context, Windows, look, tries
+from .scan import Context, Windows, effective_tests, look
 from .statistics import BLOCK
 from .sums import COUNT, DEPARTURE, Sums, sum_batch
 
@@ -124,8 +122,8 @@ def advance(
     )  # fmt: skip
     windows = stream.windows(marks)
     threshold = np.sqrt(-2 * np.log(alpha * spent / reference.statistics.n_factors))
-    charge = tries(windows, size, reference.rows, threshold) / spent
-    seen, old = look(reference, windows, stream.context, charge, min_effect), stream.findings
+    multiplicity = effective_tests(windows, size, reference.rows, threshold) / spent
+    seen, old = look(reference, windows, stream.context, multiplicity, min_effect), stream.findings
     pvalues = np.minimum(old.pvalues, seen.pvalues)
     changed = significant(reference, pvalues, alpha)
     if not changed.any():

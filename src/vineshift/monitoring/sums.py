@@ -1,7 +1,5 @@
 """What a batch adds to a stream: sums that merge by addition."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._data.schema import UNSEEN
@@ -73,7 +71,7 @@ def sum_batch(
         rows = np.bincount(seasons, minlength=len(reference.seasons))
         total = total.plus(Sums(int(np.sum(~old)), values, counts, rows.astype(float), response))
 
-    new = np.where(columns == UNSEEN, _gaps_for_levels(reference), columns)[:, ~late]
+    new = _unseen_as_gaps(reference, columns)[:, ~late]
     new[clocks] = np.nan
     joined, smooth = np.concatenate([pending, new], axis=1), np.zeros((2, len(statistics.numeric)))
     whole = joined.shape[1] // BLOCK * BLOCK
@@ -92,11 +90,11 @@ def sum_batch(
     return total, joined[:, whole:].copy(), smooth
 
 
-def _gaps_for_levels(reference: Reference) -> Floats:
-    """By column, what a cell that equals UNSEEN is for a pair: a new level has no rank."""
+def _unseen_as_gaps(reference: Reference, columns: Floats) -> Floats:
+    """A new level has no rank, so for a pair it is a gap."""
     values = np.full((len(reference.statistics.counts), 1), UNSEEN)
     values[reference.statistics.nominal] = np.nan
-    return values
+    return np.where(columns == UNSEEN, values, columns)
 
 
 def _clocks(reference: Reference, columns: Floats) -> Longs:
@@ -116,7 +114,7 @@ def _errors(reference: Reference, columns: Floats) -> tuple[Floats | None, Float
     errors, known = np.full((model.outputs + 2, columns.shape[1]), np.nan), ~np.isnan(columns[-1])
     if not known.any():
         return errors, 0 * reference.response
-    X = np.where(columns == UNSEEN, _gaps_for_levels(reference), columns)[:-1, known].T
+    X = _unseen_as_gaps(reference, columns)[:-1, known].T
     errors[:, known], raw = model.compare(columns[-1, known], model.predict(X))
     return errors, raw.sum(2)
 

@@ -1,7 +1,5 @@
 """One tree's pair copulas in flat arrays, so that one kernel call serves the tree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import field
 from functools import cached_property

@@ -1,14 +1,12 @@
 """The public view of one pair copula."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .. import _kernels
-from .._data.copies import settle_copies
+from .._data.copies import merge_duplicates
 from .._io.records import Record, expect
 from .._numerics.tau import kendall_tau
 from .._recipe import recipe_for
@@ -70,7 +68,7 @@ class PairCopula(Record, tag="pair_copula"):
         columns = check_probabilities(points.T.compress(complete, axis=1), "u")
         weights = None if weights is None else weights[complete]
         if recipe.detect:
-            rows, weights = settle_copies(columns, weights)
+            rows, weights = merge_duplicates(columns, weights)
             columns = columns.take(rows, 1)
         edge = 0.25 / columns.shape[1]  # 0 and 1 have no normal score
         columns = np.where(columns == 0, edge, np.where(columns == 1, 1 - edge, columns))

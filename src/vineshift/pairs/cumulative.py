@@ -9,7 +9,7 @@ from .._runtime.threads import thread_count
 from .._runtime.types import Floats
 from .bank import FINE, HFUNC, TABULATED, PairBank
 
-_REACH = 8.5  # past the normal score of any probability that 1 - u can hold
+_MAX_SCORE = 8.5  # past the normal score of any probability that 1 - u can hold
 _NODES, _FINE_NODES = 161, 513
 _GAUSS_POINTS = 1 / 2 + np.array([-1, 1]) / np.sqrt(12)
 
@@ -30,8 +30,8 @@ def cdf_table(bank: PairBank) -> CdfTable:
     size = _FINE_NODES if bank.kinds[0] == FINE else _NODES
     rho = float(bank.parameters[0, int(bank.kinds[0] == TABULATED)])
     sigma = float(np.sqrt(1 - rho**2))
-    second, row_step = np.linspace(-_REACH, _REACH, size, retstep=True)
-    farthest = np.arcsinh(_REACH * (1 + abs(rho)) / sigma)
+    second, row_step = np.linspace(-_MAX_SCORE, _MAX_SCORE, size, retstep=True)
+    farthest = np.arcsinh(_MAX_SCORE * (1 + abs(rho)) / sigma)
     steps, column_step = np.linspace(-farthest, farthest, size, retstep=True)
     first = rho * second[:, None] + sigma * np.sinh(steps)
     widths = np.diff(first, prepend=first[:, :1])

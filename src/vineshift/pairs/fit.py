@@ -1,7 +1,5 @@
 """Fitting a tree's pair copulas, and the scores that they hand to the next tree."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

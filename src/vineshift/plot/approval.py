@@ -1,7 +1,5 @@
 """A fitted model as one HTML page, for someone who must approve it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -20,7 +18,7 @@ from .._runtime.checks import check_fraction
 from .._runtime.types import Flags, Floats
 from ..supervised.class_sets import class_sets
 from ..supervised.validation import Validation
-from ._page import aside, heading, lead, page, svg
+from ._html import aside, heading, lead, page, svg
 from ._style import CHANGED, INK, MUTED, SOURCE, TARGET, canvas, label, legend, plain
 from .shifts import overview
 
@@ -147,8 +145,8 @@ def _comparison(found: Validation) -> list[str]:
     figure = canvas(Figure(), 7, 0.7 + 0.35 * len(found.errors))
     axes, names = plain(figure.add_subplot()), list(found.errors)[::-1]
     for place, name in enumerate(names):
-        error, doubt = found.errors[name], 2 * found.standard_errors[name]
-        axes.barh(place, error, 0.6, xerr=doubt, color=SOURCE if name == "adapted" else MUTED)
+        error, half_width = found.errors[name], 2 * found.standard_errors[name]
+        axes.barh(place, error, 0.6, xerr=half_width, color=SOURCE if name == "adapted" else MUTED)
     axes.set_yticks(range(len(names)), [f"{name}: {found.errors[name]:.3g}" for name in names])
     axes.tick_params(labelsize=9)
     axes.set_xlim(left=0)
@@ -229,9 +227,14 @@ def _reliability(Y: Floats, chances: Floats) -> Figure:
     figure = canvas(Figure(), 5, 4)
     axes = plain(figure.add_subplot())
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=1)
-    doubt = 2 * np.sqrt(said * (1 - said) / counts[counts > 0])
+    half_width = 2 * np.sqrt(said * (1 - said) / counts[counts > 0])
     axes.vlines(
-        said, (said - doubt).clip(0), (said + doubt).clip(0, 1), SOURCE, alpha=0.2, linewidth=6
+        said,
+        (said - half_width).clip(0),
+        (said + half_width).clip(0, 1),
+        SOURCE,
+        alpha=0.2,
+        linewidth=6,
     )
     entries: dict[str, dict[str, Any]] = {
         "range of chance": {"color": SOURCE, "alpha": 0.2, "linewidth": 6},

@@ -1,7 +1,5 @@
 """A regressor's predictions with their intervals."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A shift report as one HTML page."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +9,7 @@ from matplotlib.figure import Figure
 from .._io.markup import Section, as_html
 from ..shift.detect import detect_shift
 from ..shift.report import ShiftReport
-from ._page import aside, lead, page, svg
+from ._html import aside, lead, page, svg
 from .shifts import margins, overview, pairs, shows_spectra
 from .trees import tree
 

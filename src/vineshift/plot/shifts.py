@@ -1,7 +1,5 @@
 """Margins and pair copulas, before and after."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
 from .._data.schema import Schema
-from .._data.tables import read_tables, with_codes_as_gaps
+from .._data.tables import read_tables, with_sentinels_masked
 from .._numerics.robust import FEWEST_WAVELENGTHS, SMOOTH
 from .._numerics.tau import kendall_tau
 from .._runtime.checks import check_count
@@ -207,7 +205,9 @@ def _read(
     X_source: Any, X_target: Any, report: ShiftReport | None, kind: str
 ) -> tuple[Schema, list[Floats], dict[tuple[int, ...], Factor]]:
     """The tables, and the report's unconditional factors that they can show, by position."""
-    source, target = with_codes_as_gaps(read_tables({"X_source": X_source, "X_target": X_target}))
+    source, target = with_sentinels_masked(
+        read_tables({"X_source": X_source, "X_target": X_target})
+    )
     report = detect_shift(X_source, X_target) if report is None else report
     # A report on arrays, or on a response, may name columns that these tables number.
     names = report.columns if source.schema.library == "numpy" else source.schema.names
@@ -235,7 +235,7 @@ def _bars(axes: Axes, values: list[Floats], distinct: Floats, names: list[Any]) 
         axes.bar(places + offset, heights[shown], 0.4, color=colour)
     ticks = [label(names[i], 12) for i in shown]
     crowded = len(ticks) * (1 + max(map(len, ticks), default=0)) > 32
-    axes.set_xticks(places, ticks, rotation=90 * crowded, size=7 if crowded else 8)
+    axes.set_xticks(places, ticks, rotation=90 if crowded else 0, size=7 if crowded else 8)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
 
 

@@ -1,7 +1,5 @@
 """A monitor's factors against time, as a picture and as a page."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from .._io.markup import Section, as_html
 from .._runtime.checks import check_count
 from ..monitoring.reporting import period_moves
-from ._page import aside, heading, lead, page, svg
+from ._html import aside, heading, lead, page, svg
 from ._style import CHANGED, INK, SOURCE, canvas, label, legend, plain
 
 _COLOURS = LinearSegmentedColormap.from_list("moves", [SOURCE, "#fafafa", CHANGED])

@@ -1,7 +1,5 @@
 """One tree of a vine, with the factors that changed marked."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +66,13 @@ def tree(model: Any, depth: int = 0, *, figure: Figure | None = None) -> Figure:
     (_draw_named if named else _draw_dots)(axes, graph, points)
     if isinstance(shown, ShiftReport):
         entries: dict[str, dict[str, Any]] = {
-            "changed column": {"color": CHANGED, "marker": "so"[not named], "linestyle": ""},
+            "changed column": {"color": CHANGED, "marker": "s" if named else "o", "linestyle": ""},
             "changed pair": {"color": CHANGED, "linewidth": 2.5},
             "no change found": {"color": MUTED, "linewidth": 2.5},
         }
-        legend(figure, dict(list(entries.items())[bool(depth) :]))
+        if depth:
+            del entries["changed column"]
+        legend(figure, entries)
     return figure
 
 

@@ -1,7 +1,5 @@
 """Bins that are fixed beforehand, so that counts add up over batches and workers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .. import _kernels

@@ -1,7 +1,5 @@
 """The error of a difference of means when only blocks of rows are independent."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,8 +11,12 @@ from .._runtime.types import Floats
 from .evidence import difference_skewness, sample_skewness, tail_probability, variance_along
 
 # Drift too slow for this correlation between blocks cannot be told from a shift, and counts as one.
-_MOST_LINK = 0.5
+_MOST_AUTOCORRELATION = 0.5
 _BOUNDING_FREEDOM = 8
+_F_TEST_LEVEL, _MOST_LOG_DENSITY_RATIO = 0.05, 0.7  # past either, variances are not pooled
+_PAIRED_VARIANCE_RATIO, _FILLED_BLOCKS = 0.5, 0.9  # what pairing the blocks requires
+# Of the first two features alone. With all features' 2, the shares of the level add up to 1.05.
+_BONFERRONI_FACTORS = 2, 20
 
 
 def block_test(
@@ -45,8 +47,8 @@ def block_test(
         denser = density[side] / density[1 - side]
         larger = (denser * blocks.cluster_sizes[side] / blocks.cluster_sizes[1 - side]).clip(1)
         ratio = own.variance / (larger * other.variance + 1e-30)
-        apart = fdtrc(own.freedom + 1e-9, other.freedom + 1e-9, ratio) < 0.05
-        apart |= (np.abs(np.log(denser)) > 0.7) & (own.freedom > 2.5)
+        apart = fdtrc(own.freedom + 1e-9, other.freedom + 1e-9, ratio) < _F_TEST_LEVEL
+        apart |= (np.abs(np.log(denser)) > _MOST_LOG_DENSITY_RATIO) & (own.freedom > 2.5)
         share = np.where(apart, 1.0, own.freedom / (own.freedom + other.freedom + 1e-30))
         if source_bounds and not any(blocks.unordered):
             share = np.where(sides[0].freedom > _BOUNDING_FREEDOM, 1 - side, share)
@@ -65,7 +67,7 @@ def block_test(
     counts = np.column_stack([side.freedom + 1 for side in sides])
     residuals = np.concatenate([side.residuals for side in sides], axis=1)
     skewness = difference_skewness(sample_skewness(residuals, difference, counts.sum(1)), counts)
-    pvalue = _either_tail(difference, covariance, skewness, freedom)
+    pvalue = _combined_pvalue(difference, covariance, skewness, freedom)
     spread = np.array(variances).T
     variance = spread.sum(1)
     if (pairs := blocks.paired()) is not None:
@@ -74,9 +76,11 @@ def block_test(
         sums = sums if pairs.counts == blocks.counts else block_sums(pairs)
         paired = long_run_spread(_paired_differences(sums), True)
         gain = paired.variance / paired.rows / (variance + 1e-30)
-        shared = (gain < 0.5) & (np.mean(sums[:, :, -1] > 0, axis=1) > 0.9)
+        shared = (gain < _PAIRED_VARIANCE_RATIO) & (
+            np.mean(sums[:, :, -1] > 0, axis=1) > _FILLED_BLOCKS
+        )
         covariance = paired.covariance / paired.rows[:, None, None]
-        sharper = _either_tail(difference, covariance, 0 * skewness, paired.freedom.clip(0.5))
+        sharper = _combined_pvalue(difference, covariance, 0 * skewness, paired.freedom.clip(0.5))
         pvalue = np.where(shared, sharper, pvalue)
         variance *= np.where(shared, gain, 1)
     known = counts.sum(1) > 2.5
@@ -84,7 +88,7 @@ def block_test(
     return pvalue, variance, spread
 
 
-def _either_tail(
+def _combined_pvalue(
     difference: Floats, covariance: Floats, skewness: Floats, freedom: Floats
 ) -> Floats:
     """The best of all features, the first alone (place) and the second (spread).
@@ -95,7 +99,7 @@ def _either_tail(
     size = np.einsum("fk,fk->f", difference, difference) * np.einsum("fkk->f", covariance)
     skewness = skewness * (variance_along(difference, covariance) > 1e-3 * size)
     pvalue = 2 * tail_probability(difference, covariance, skewness, freedom)
-    for k, charge in enumerate((2, 20)[: difference.shape[1]]):
+    for k, charge in enumerate(_BONFERRONI_FACTORS[: difference.shape[1]]):
         alone = tail_probability(difference[:, [k]], covariance[:, [k], k, None], skewness, freedom)
         pvalue = np.minimum(pvalue, np.where(covariance[:, k, k] > 1e-12, charge * alone, 1))
     return np.minimum(pvalue, 1)
@@ -136,10 +140,16 @@ def long_run_spread(sums: Floats, consecutive: bool) -> LongRunSpread:
     if consecutive:
         # What still links neighbouring blocks is extrapolated as an autoregression, whose
         # estimate from few blocks is too low.
-        link = np.einsum("fbk,fbk->f", residuals[:, 1:], residuals[:, :-1]) / (variance + 1e-30)
-        link = np.clip(link + (1 + 2 * link) * concentration * (freedom > 2), 0, _MOST_LINK)
-        weight *= (1 + link) / (1 - link)
-        freedom *= (1 - link**2) / (1 + link**2)
+        autocorrelation = np.einsum("fbk,fbk->f", residuals[:, 1:], residuals[:, :-1]) / (
+            variance + 1e-30
+        )
+        autocorrelation = np.clip(
+            autocorrelation + (1 + 2 * autocorrelation) * concentration * (freedom > 2),
+            0,
+            _MOST_AUTOCORRELATION,
+        )
+        weight *= (1 + autocorrelation) / (1 - autocorrelation)
+        freedom *= (1 - autocorrelation**2) / (1 + autocorrelation**2)
     return LongRunSpread(
         covariance * weight[:, None, None], variance * weight, freedom, rows, residuals
     )

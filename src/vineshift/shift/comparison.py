@@ -1,7 +1,5 @@
 """MMD tests of the margins and pair copulas of two ranked matrices."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +25,9 @@ from .features import BINS, LEVELS
 from .ranks import Ranks, factor_batches, map_factors
 
 _FEWEST_ROWS = 2, 8  # a domain, to test a margin and a copula
+_RESAMPLE_BELOW = 0.1  # a p-value
+_SKEWNESS_INFLATION = 2.5  # a correlation near 1 has over twice the skewness of its linear part
+_RANK_STEP_ERROR, _RANK_BIAS = 0.2, 0.7  # in steps of one rank
 _FEWEST_BLOCKS = 5  # or groups, a domain, to test a copula
 # Up to this size a domain's ranks are too coarse for the linear theory, and the null is resampled.
 _RESAMPLED_ROWS = 256
@@ -128,19 +129,18 @@ def _copulas(ranks: Ranks, pairs: Ints) -> Evidence:
         if (blocks := dependence.blocks(length)) and min(blocks.counts) < _FEWEST_BLOCKS:
             testable[lengths == length] = False
     spread = variance_along(means[:, 1] - means[:, 0], squares)
-    # A correlation near 1 has over twice the skewness of its linear part.
-    skewness = 2.5 * cubes * np.sqrt(total) / spread**1.5
+    skewness = _SKEWNESS_INFLATION * cubes * np.sqrt(total) / spread**1.5
     means = features.as_correlations(means[:, :, None], counts)[:, :, 0]
     difference = means[:, 1] - means[:, 0]
     # Ranks move in steps of 1/m and bias an embedding by as much, which is all the error there
     # is between near copies. The bias cancels between domains of equal size.
     unit, imbalance = np.diag(features.pair_weights()), 1 / sizes[:, 1] - 1 / sizes[:, 0]
-    coarseness = (0.2 / distinct.min(1)[:, None, None]) ** 2 * unit
+    coarseness = (_RANK_STEP_ERROR / distinct.min(1)[:, None, None]) ** 2 * unit
     covariance = squares * (inverse / total)[:, None, None] + coarseness
-    covariance += (0.7 * np.diff(1 / distinct)[:, :, None]) ** 2 * unit
+    covariance += (_RANK_BIAS * np.diff(1 / distinct)[:, :, None]) ** 2 * unit
     pvalue = tail_probability(difference, covariance, difference_skewness(skewness, distinct))
 
-    small = np.flatnonzero(testable & (smaller <= _RESAMPLED_ROWS) & (pvalue < 0.1))
+    small = np.flatnonzero(testable & (smaller <= _RESAMPLED_ROWS) & (pvalue < _RESAMPLE_BELOW))
     if small.size:
         raw = _kernels.pair_resamples(ranks.ranks, n, pairs[small], tables, _DRAWS, thread_count())
         draws = features.as_correlations(raw[:, 1:], smaller[small])

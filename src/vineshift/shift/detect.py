@@ -1,7 +1,5 @@
 """Which margins and pair copulas differ between a source table and a target table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,10 +14,10 @@ from .._data.levels import with_ordered_levels
 from .._data.schema import Schema
 from .._data.text import seldom_repeats
 from .._recipe import Recipe, recipe_for
-from .._runtime.blas import working
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_count, check_effect, check_fraction, check_option
 from .._runtime.types import Flags, Floats, Ints
-from ..vine.structure import Links, edge_labels, heaviest_trees
+from ..vine.structure import Links, edge_labels, maximum_spanning_trees
 from . import response, stretches
 from .comparison import compare_copulas, compare_margins
 from .evidence import Evidence
@@ -95,7 +93,7 @@ def detect_shift(
         names=("X_source", "y_source"),
     )
     options = {"block_length": block_length, "min_effect": min_effect, "control": control}
-    with working(None):
+    with thread_limits(None):
         return shift_report(domains, alpha, check_count(max_trees, "max_trees"), **options)
 
 
@@ -158,7 +156,7 @@ class ShiftTests:
         """A maximum spanning tree on both domains' rank correlations: (d - 1) x 2."""
         weights = self._columns.strengths()
         members, sizes = np.arange(len(weights), dtype=np.int32), np.array([len(weights)], np.int32)
-        return np.column_stack(heaviest_trees(weights.ravel(), members, sizes))
+        return np.column_stack(maximum_spanning_trees(weights.ravel(), members, sizes))
 
     def add_tree(self, pairs: Ints) -> None:
         """Test unconditional pairs of columns (E x 2)."""

@@ -1,7 +1,5 @@
 """From differences of mean features to p-values, effect sizes and verdicts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -15,13 +15,13 @@ _BANDWIDTH = 1.5
 _MARGIN_DECAY = 0.55
 _PAIR_DECAY = 0.4
 # Scores are held within this, or the order of a domain's few most extreme rows would weigh heavily.
-_PAIR_REACH = 1.8
+_PAIR_MAX_SCORE = 1.8
 
 
 @cache
-def eigenfunctions(reach: float = np.inf) -> Floats:
+def eigenfunctions(max_score: float = np.inf) -> Floats:
     """The first six of a centred Gaussian kernel on normal scores, with unit variance: bins x 6."""
-    scores = _kernels.ndtri((np.arange(BINS) + 0.5) / BINS).clip(-reach, reach)
+    scores = _kernels.ndtri((np.arange(BINS) + 0.5) / BINS).clip(-max_score, max_score)
     kernel = np.exp(-0.5 * ((scores[:, None] - scores) / _BANDWIDTH) ** 2)
     centring = np.eye(BINS) - 1 / BINS
     vectors = np.linalg.eigh(centring @ kernel @ centring)[1][:, :-7:-1]
@@ -54,7 +54,7 @@ def pair_weights() -> Floats:
 @cache
 def pair_tables() -> Floats32:
     """The four features whose products embed a pair copula, and their slopes: 2 x bins x 4."""
-    values = eigenfunctions(_PAIR_REACH)[:, :4] * np.sqrt(pair_weights()[:4])
+    values = eigenfunctions(_PAIR_MAX_SCORE)[:, :4] * np.sqrt(pair_weights()[:4])
     return np.ascontiguousarray([values, np.gradient(values, axis=0)], np.float32)
 
 

@@ -1,7 +1,5 @@
 """The maximum mean discrepancy between two samples, and a test built on it."""
 
-from __future__ import annotations
-
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,8 +15,8 @@ from .._runtime.types import Floats, Floats32, Seed
 
 _TERMS_PER_CALL = 2**30
 _CELLS_PER_BLOCK = 2**21
-_RUNGS = 4  # bandwidths, from the median distance down by halves
-_HANDICAP = 0.25  # standard deviations for each halving
+_N_BANDWIDTHS = 4  # bandwidths, from the median distance down by halves
+_NARROW_PENALTY = 0.25  # standard deviations for each halving
 
 
 class MMDResult(NamedTuple):
@@ -109,7 +107,7 @@ def mmd_test(x: Any, y: Any, *, permutations: int = 199, random_state: Seed = 0)
     widest = float(np.sqrt(np.partition(apart, len(apart) // 2)[len(apart) // 2]))
 
     differences = _split_differences(points, len(first), landmarks, widest, permutations, rng)
-    gram = _kernels.gaussian_ladder(between, widest, _RUNGS, 1).astype(float)
+    gram = _kernels.multiscale_gaussian(between, widest, _N_BANDWIDTHS, 1).astype(float)
     # The ridge covers repeated landmarks and single-precision rounding.
     whiten = np.linalg.inv(np.linalg.cholesky(gram + 1e-4 * count * np.eye(count)))
     projected = np.asarray(whiten, np.float32) @ differences
@@ -119,7 +117,7 @@ def mmd_test(x: Any, y: Any, *, permutations: int = 199, random_state: Seed = 0)
     # Logarithms give the bandwidths' null distributions like tails. Wide ones get a head start.
     logs = np.log(squares + 1e-9)
     scores = (logs - logs.mean(1, keepdims=True)) / (logs.std(1, keepdims=True) + 1e-3)
-    scores -= _HANDICAP * np.arange(_RUNGS)[:, None]
+    scores -= _NARROW_PENALTY * np.arange(_N_BANDWIDTHS)[:, None]
     best, largest = int(scores[:, 0].argmax()), scores.max(0)
     pvalue = float(np.mean(largest >= largest[0] - 1e-3))
     return MMDResult(float(excess[best, 0]), pvalue, widest / 2**best)
@@ -189,16 +187,19 @@ def _split_differences(
     total, count = points.shape[1], landmarks.shape[1]
     wanted = np.full(permutations + 1, n, np.int32)
     seed = int(rng.integers(2**63))
-    sums, overall = np.zeros((_RUNGS * count, len(wanted))), np.zeros((_RUNGS * count, 1))
-    size = max(64, min(4096, _CELLS_PER_BLOCK // max(len(wanted), _RUNGS * count)))
+    sums, overall = (
+        np.zeros((_N_BANDWIDTHS * count, len(wanted))),
+        np.zeros((_N_BANDWIDTHS * count, 1)),
+    )
+    size = max(64, min(4096, _CELLS_PER_BLOCK // max(len(wanted), _N_BANDWIDTHS * count)))
     for part in batches(total, size):
         squares = _squared_distances(landmarks, points[:, part])
         rows = squares.shape[1]
-        features = _kernels.gaussian_ladder(squares, widest, _RUNGS, thread_count())
+        features = _kernels.multiscale_gaussian(squares, widest, _N_BANDWIDTHS, thread_count())
         features = features.reshape(-1, rows)
         splits = _kernels.random_splits(wanted, rows, total - part.start, seed)
         splits[:, 0] = np.arange(part.start, part.stop) < n
         sums += features @ splits
         overall += features.sum(1, keepdims=True)
     differences = sums / n - (overall - sums) / (total - n)
-    return differences.astype(np.float32).reshape(_RUNGS, count, -1)
+    return differences.astype(np.float32).reshape(_N_BANDWIDTHS, count, -1)

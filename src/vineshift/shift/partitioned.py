@@ -1,7 +1,5 @@
 """`detect_shift` for tables that come in parts."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +12,11 @@ from .._data.labels import class_codes, holds_text
 from .._data.levels import with_ordered_levels
 from .._data.partitions import Partitions, sample_size
 from .._data.schema import UNSEEN, Schema
+from .._data.sentinels import mask_sentinels, ordinary_range
 from .._runtime.batching import batches, in_runs, systematic_sample
+from .._runtime.blas import thread_limits
 from .._runtime.checks import check_count, check_vector
-from .._runtime.types import Longs, Name
+from .._runtime.types import Floats, Longs, Name
 from .detect import shift_report
 from .features import BINS
 from .report import ShiftReport
@@ -52,7 +52,7 @@ def detect_shift(
         As in `vineshift.detect_shift`.
     """
     options: dict[str, Any] = {"min_effect": min_effect, "control": control}
-    with ExitStack() as stack:
+    with thread_limits(None), ExitStack() as stack:
         tables = [Partitions(source, "source", stack), Partitions(target, "target", stack)]
         most = sample_size(tables[0].n_columns)
         rate = min(most / min(map(len, tables)), 1)
@@ -71,8 +71,12 @@ def detect_shift(
         domains = with_ordered_levels(domains)
         tests = SummedTests(domains, alpha, block_length=block_length, **options)
         tasks = tests.tasks([len(table) for table in tables])
+        labels = [
+            rows.y for rows in (domains.source, domains.target) if rows and rows.y is not None
+        ]
+        ordinary = ordinary_range([y[y == y, None] for y in labels]) if labels else None
         sums = [
-            _summed(table, _Task(domains.schema, tests.schema, response, task))
+            _summed(table, _Task(domains.schema, tests.schema, response, ordinary, task))
             for table, task in zip(tables, tasks, strict=True)
         ]
         return tests.summed_report(sums, rows[1])
@@ -105,6 +109,7 @@ class _Task:
     schema: Schema
     columns: Schema  # with the response
     response: Name | None
+    ordinary: Floats | None  # the response's range, outside which it may be a sentinel
     summing: Summing
 
     def __call__(self, part: Any, start: int) -> list[tuple[Longs, RunSums]]:
@@ -112,11 +117,11 @@ class _Task:
         for rows in steps:
             X, y = _parted(frames.take_rows(part, rows), self.response)
             values = self.schema.encode(X, "a later part", "the first", UNSEEN)
-            if y is not None:
-                classes = self.columns.category_of.get(values.shape[1])
-                values = np.c_[
-                    values, class_codes(y, classes) if classes else check_vector(y, "response")
-                ]
+            if classes := self.columns.category_of.get(values.shape[1]):
+                values = np.c_[values, class_codes(y, classes)]
+            elif self.ordinary is not None:
+                y = check_vector(y, "response")[:, None]
+                values = np.c_[values, mask_sentinels(y, self.ordinary, self.columns.names[-1:])]
             found.append(self.summing(values, start + rows.start))
         return found
 

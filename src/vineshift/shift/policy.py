@@ -1,7 +1,5 @@
 """The fitting loop on two domains: what every such policy shares, and the one that tests trees."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -105,7 +103,11 @@ def walk_trees(
         (~shared_margins, slice(n, None)),
     ):
         scores[chosen, rows] = _normal_scores(columns[chosen, rows], noise[chosen, rows])
-    training = Training(columns, None, n, np.arange(columns.shape[1]), {}, keys, columns)
+    # No margin is fitted, so `ordered` is never read.
+    all_rows = np.arange(columns.shape[1])
+    training = Training(
+        columns, None, n_source=n, rows=all_rows, supports={}, keys=keys, ordered=columns
+    )
     policy = _Testing(n, source_structure, test)
     return [tree.links for tree in fit_trees(scores, training, recipe, policy, structure)]
 

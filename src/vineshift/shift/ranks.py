@@ -1,10 +1,7 @@
 """Two matrices with the same columns, ranked once for all their tests."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +19,6 @@ from .binning import level_places
 from .features import BINS
 from .strengths import pair_strengths
 
-_Result = TypeVar("_Result")
 _CELLS_PER_TASK = 2**18
 _TAU_ROWS = 2**16  # a domain, which gives tau to 0.003
 _TREE_ROWS = 4096  # a domain, to choose the tree
@@ -148,8 +144,8 @@ def factor_batches(count: int, cells_each: int) -> Iterator[slice]:
     return batches(max(count, 1), _CELLS_PER_TASK // cells_each)
 
 
-def map_factors(
-    function: Callable[[slice], _Result], count: int, cells_each: int
-) -> Iterator[_Result]:
+def map_factors[Result](
+    function: Callable[[slice], Result], count: int, cells_each: int
+) -> Iterator[Result]:
     """`function` of each of those slices, on all threads."""
     return thread_map(function, list(factor_batches(count, cells_each)), "testing")

@@ -1,7 +1,5 @@
 """What changed between two tables, factor by factor."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

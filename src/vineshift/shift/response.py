@@ -1,7 +1,5 @@
 """Whether the inputs still explain a response, and how much of the change in its mean they do."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +178,7 @@ class _SourceModel:
         self.usual = np.maximum(winsorised_moments(self.errors)[1], 1e-9)
 
     @property
-    def own_pull(self) -> float:
+    def holdout_correlation(self) -> float:
         """How far a row's error correlates with its prediction just because it was held out.
 
         It is large for a model that predicts next to nothing.
@@ -194,7 +192,7 @@ class _SourceModel:
         held = self.new_design.clip(self.design.min(0), self.design.max(0))
         return (np.abs((self.new_design - held) @ self.line.slopes) < self.usual / 2).all(1)
 
-    def symptoms(self, errors: Floats, predicted: Floats) -> Floats:
+    def residual_features(self, errors: Floats, predicted: Floats) -> Floats:
         """Each output's error, their product with the prediction, and their size."""
         errors = (errors / self.usual).clip(-_WILD, _WILD)
         centre, spread = winsorised_moments(self.line.held_out)
@@ -213,7 +211,7 @@ class _Test(NamedTuple):
 def _test_errors(
     model: _SourceModel, source: Rows, target: Rows, block_length: int | None
 ) -> _Test:
-    """Compare the target's symptoms with the source's, weighted to the target's inputs.
+    """Compare the target's residual_features with the source's, weighted to the target's inputs.
 
     That is doubly robust: a shift of the inputs alone misleads it only if the model and the
     weights are both wrong.
@@ -221,8 +219,8 @@ def _test_errors(
     ridge, n, rows = model.ridge, len(source), model.supported()
     testable = rows.sum() >= _FEWEST_ROWS[1]
     rows |= not testable
-    old = model.symptoms(model.errors, model.line.held_out)
-    new = model.symptoms(model.new_errors, model.predicted)[rows] - old.mean(0)
+    old = model.residual_features(model.errors, model.line.held_out)
+    new = model.residual_features(model.new_errors, model.predicted)[rows] - old.mean(0)
     old, new_design = old - old.mean(0), model.new_design[rows] - ridge.centre
     penalty = max(model.line.penalty / 10, n * _LEAST_VARIANCE)
     weights = ridge.weights_at(ridge.centre + new_design.mean(0), penalty)
@@ -237,11 +235,12 @@ def _test_errors(
         groups = source.groups, target.groups[rows]
     # The weights' correction is itself in doubt, and a few target rows can all be close by luck.
     floor = (weights @ old / 2) ** 2 + np.maximum(old.var(0) - influences[1].var(0), 0) / len(new)
-    floor[-2] += model.own_pull**2
+    floor[-2] += model.holdout_correlation**2
     evidence = _compare_means(difference, influences, floor, groups, block_length)
     k = len(difference) - 2
-    charges = np.r_[np.full(k, 2 * k), 4, 2 if difference[-1] > 0 else np.inf]
-    adjusted = evidence.pvalue * charges / LEVEL_SHARE
+    # Half the level is for the means, a quarter for the slope, and a quarter for a larger spread.
+    bonferroni = np.r_[np.full(k, 2 * k), 4, 2 if difference[-1] > 0 else np.inf]
+    adjusted = evidence.pvalue * bonferroni / LEVEL_SHARE
     best, series = int(adjusted.argmin()), np.full(len(target), np.nan)
     spread = old[:, best].std() + 1e-12
     series[rows] = influences[1][:, best] / spread

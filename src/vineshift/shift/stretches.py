@@ -6,8 +6,6 @@ T is the source's integrated autocorrelation time, so a large enough move stands
 the series drifts.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

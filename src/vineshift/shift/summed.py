@@ -4,8 +4,6 @@ A sample of each fixes the bins and the pairs. Every row then adds to counts by 
 pair's influence function, whose mean corrects the sample's embedding to the whole table's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The terms of the regression model by which a shift report explains a response."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A shift report in words, as text or as HTML."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

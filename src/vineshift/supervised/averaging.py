@@ -1,7 +1,5 @@
 """From hypotheses to one prediction: their weights without labels, and with them the correction."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

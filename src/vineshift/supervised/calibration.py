@@ -24,7 +24,8 @@ from .support import ResponseSupport
 _KNOT_SCORES = np.linspace(-2.5, 2.5, 41)
 _GRID, _NODES = np.linspace(-2.5, 2.5, 41), np.linspace(-6, 6, 193)
 _MOST_ROWS = 3000
-_BORROWED_ROWS = 30, 600  # what the source's residuals count for, and how many stand for them
+# What the source's residuals count for, and how many stand for them.
+_BORROWED_WEIGHT, _BORROWED_COUNT = 30, 600
 _FEWEST_LINKED = 30
 _LABELLED_POINTS = 128  # that novelty is measured from
 _GAP_DRAWS = 12
@@ -32,15 +33,24 @@ _USUAL = 0.95  # the share of training rows with a novelty below 1
 _GROWTH = 0.25
 _SMOOTHEST = 0.2  # of the size that a row's level alone would give its error
 _LARGEST_RATIO = 6  # of an error to its expected size, in fitting that size
-_FIRMNESS = 1, 8  # the precisions of slopes about 0 in the source, and about those in the target
-_BLUR = 0.12  # so that coarse data do not give a distribution that falls beside the values
+# The precisions of slopes about 0 in the source, and about those in the target.
+_SOURCE_PRECISION, _TARGET_PRECISION = 1, 8
+_JITTER = 0.12  # so that coarse data do not give a distribution that falls beside the values
 _GUARD_ROWS = 3
 _NORMAL_SIZE = np.sqrt(2 / np.pi)  # the mean absolute value of a standard normal
-_PRIOR_SPREAD = 0.15, 0.6  # of the log error: with no shift, and for each unit expected of it
+# Of the log error: with no shift, and for each unit expected of it.
+_PRIOR_SD, _PRIOR_SD_SLOPE = 0.15, 0.6
 _CARRIED_SLOPES = 0.85
 _UNCOVERED = 0.6  # the log of how much larger errors are, at least, where there is no label
+_UNCOVERED_POWER = 4  # so that this matters only if little of the target is near a label
+_PRIOR_FREEDOM = 3  # of the t prior on the log error
+_SCORING_STEPS, _SLOPE_RANGE = 12, (-1, 2)  # in fitting the scale model
+_NOVELTY_PROBES, _GUARD_POINTS = 600, 16
+_MARGIN_DIVISOR = 8  # a mean stays this fraction of a nearby error inside a bound
 _HEAVY = 3  # the root mean square of residuals over their median size, from which tails are heavy
-_DRIFT = 0.25  # by which the log error on new rows differs from that on any number of labels
+_IRREDUCIBLE_LOG_SD = (
+    0.25  # by which the log error on new rows differs from that on any number of labels
+)
 
 
 class HeldOut(NamedTuple):
@@ -59,7 +69,7 @@ class ResidualSample(NamedTuple):
     weights: Floats
 
 
-class Trust(NamedTuple):
+class EffectiveSample(NamedTuple):
     """What held-out errors on labelled rows are worth."""
 
     independent: float = 0.0  # as many independent rows would tell as much
@@ -80,8 +90,8 @@ def within(support: ResponseSupport, y: Floats, mean: Floats) -> Function | None
         return None
     order, errors = np.argsort(mean), np.abs(y - mean.clip(support.low, support.high))
     count, ends = 1 + len(y) // 10, np.isfinite([support.low, support.high])
-    margin = np.array([errors[order[:count]].mean(), errors[order[-count:]].mean()])[ends].min() / 8
-    margin = float(min(margin, (support.high - support.low) / 8))
+    margin = np.array([errors[order[:count]].mean(), errors[order[-count:]].mean()])[ends].min()
+    margin = float(min(margin, support.high - support.low) / _MARGIN_DIVISOR)
     return Clip(support.low + margin, support.high - margin, margin)
 
 
@@ -101,9 +111,10 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     rough = fit_boosting(task, kernel.inverse_lengths, depth=3, leaf=20)
     log = Log(_SMOOTHEST - 1, _SMOOTHEST)
     # A basis point lies beside the rows that it was made from, so those look to the next one.
-    probes = Z[systematic_sample(len(y), _BORROWED_ROWS[1])]
+    probes = Z[systematic_sample(len(y), _NOVELTY_PROBES)]
     apart = np.sort(distances(probes * kernel.inverse_lengths, centres))
-    usual = float(np.quantile(apart[:, int(1 < len(centres) > len(y) / 2)], _USUAL)) or 1.0
+    neighbour = 1 if len(centres) > max(1, len(y) / 2) else 0  # a probe may be a centre itself
+    usual = float(np.quantile(apart[:, neighbour], _USUAL)) or 1.0
     drawn = np.flatnonzero(~np.isin(source.encoder.origins, source.encoder.incomplete))
     scale = ScaleModel(
         inputs=chain(Columns(0, task.Z.shape[1]), last.inputs),
@@ -118,10 +129,10 @@ def calibrate_source(source: Source, support: ResponseSupport, linked: bool) -> 
     held = HeldOut(y, mean[:, 0], weights, covariates, np.ones(len(y)))
 
     def rescaled(errors: Floats) -> ScaleModel:
-        found, errors = _log_linear(held, errors, np.zeros(2), _FIRMNESS[0])
+        found, standard_errors = _log_linear(held, errors, np.zeros(2), _SOURCE_PRECISION)
         # A slope within twice its standard error would only unsettle a skewed error's quantiles.
-        kept = np.sqrt(np.maximum(1 - (2 * errors / (np.abs(found) + 1e-50)) ** 2, 0))
-        return _tilted(scale.replace(coefficients=found), found * kept, covariates.mean(0))
+        kept = np.sqrt(np.maximum(1 - (2 * standard_errors / (np.abs(found) + 1e-50)) ** 2, 0))
+        return _with_slopes(scale.replace(coefficients=found), found * kept, covariates.mean(0))
 
     noise, sample = _fit_noise(held, rescaled, _knots(held.mean), support, None, linked)
     sizes = np.abs(y - held.mean) / noise.scale.spread(covariates, held.widening)
@@ -144,59 +155,73 @@ def beside_labels(
 
 def calibrate_target(
     start: Calibration, scale: ScaleModel, means: Floats, held: HeldOut | None, *,
-    expected: float, trust: Trust, support: ResponseSupport, linked: bool,
+    expected: float, effective: EffectiveSample, support: ResponseSupport, linked: bool,
 ) -> tuple[Noise, float]:  # fmt: skip
     """From the log factor by which errors are `expected` to grow, and `held`, if there are labels.
 
     `means` are predictions of the whole target. Also gives how many times larger errors on all of
     it are taken to be than those on the labelled part.
     """
-    log_factor, doubt, log_reach = expected, _PRIOR_SPREAD[0] + _PRIOR_SPREAD[1] * expected, 0.0
+    log_factor, log_sd, log_inflation = expected, _PRIOR_SD + _PRIOR_SD_SLOPE * expected, 0.0
     # New errors do not follow the source's pattern.
     centre = start.covariates.mean(0)
-    scale = _tilted(scale, scale.coefficients * _CARRIED_SLOPES * np.exp(-expected / 2), centre)
+    scale = _with_slopes(
+        scale, scale.coefficients * _CARRIED_SLOPES * np.exp(-expected / 2), centre
+    )
     if held is not None:
-        held = held._replace(weights=held.weights * trust.independent / len(held.y))
+        held = held._replace(weights=held.weights * effective.independent / len(held.y))
         errors = held.y - held.mean
         centre = np.average(held.covariates, axis=0, weights=held.weights)
-        slopes = _log_linear(held, errors, scale.coefficients[1:], _FIRMNESS[1])[0]
-        scale = _tilted(scale, slopes, centre)
+        slopes = _log_linear(held, errors, scale.coefficients[1:], _TARGET_PRECISION)[0]
+        scale = _with_slopes(scale, slopes, centre)
         spreads = scale.spread(held.covariates, held.widening)
         sizes = np.abs(errors) / np.maximum(spreads, 1e-250 * np.abs(errors))
         own = np.average(sizes, weights=held.weights)
         seen = np.log(max(own, 1e-100) / (start.sizes.mean() or 1))
         variation = np.clip(start.sizes.std() / (start.sizes.mean() or 1), _NORMAL_SIZE, 2)
-        log_factor, doubt = _combined(expected, doubt, seen, variation / np.sqrt(trust.independent))
-        log_reach = (1 - trust.covered) * max(_UNCOVERED, expected - log_factor)
+        log_factor, log_sd = _posterior_moments(
+            expected, log_sd, seen, variation / np.sqrt(effective.independent)
+        )
+        log_inflation = (1 - effective.covered) * max(_UNCOVERED, expected - log_factor)
         # However exact the labelled part is, the rest keeps a share of the expected error.
-        log_reach = max(log_reach, expected - log_factor + 4 * np.log(1 - trust.covered + 1e-300))
-        doubt = np.hypot(doubt, _DRIFT + min(log_reach, 2) / 4)
+        log_inflation = max(
+            log_inflation,
+            expected - log_factor + _UNCOVERED_POWER * np.log(1 - effective.covered + 1e-300),
+        )
+        log_sd = np.hypot(log_sd, _IRREDUCIBLE_LOG_SD + min(log_inflation, 2) / 4)
     scale = scale.widened(log_factor)
 
     # Error that the source did not have is taken to be normal, and its size to be uncertain.
-    count = _BORROWED_ROWS[1]
+    count = _BORROWED_COUNT
     rows = np.resize(systematic_sample(len(start.sample.values), count), count)
     values, scores, weights = (part[rows] for part in start.sample)
     kept, (extra, factors) = np.exp(-max(log_factor, 0)), _normal_noise((2, len(rows)), seed=1)
-    values = (kept * values + np.sqrt(1 - kept**2) * extra / _NORMAL_SIZE) * np.exp(doubt * factors)
-    total = start.sample.weights.sum() if held is None else _BORROWED_ROWS[0]
+    values = (kept * values + np.sqrt(1 - kept**2) * extra / _NORMAL_SIZE) * np.exp(
+        log_sd * factors
+    )
+    total = start.sample.weights.sum() if held is None else _BORROWED_WEIGHT
     borrowed = ResidualSample(values, scores, weights * min(total, len(rows)) / weights.sum())
     if held is None:
         return Noise(scale, _fit_residuals(borrowed, _knots(means), linked), support), 1.0
     noise = _fit_noise(held, lambda _: scale, _knots(means), support, borrowed, linked)[0]
-    return noise.replace(scale=scale.widened(log_reach + trust.optimism)), float(np.exp(log_reach))
+    return noise.replace(scale=scale.widened(log_inflation + effective.optimism)), float(
+        np.exp(log_inflation)
+    )
 
 
-def _tilted(scale: ScaleModel, coefficients: Floats, centre: Floats) -> ScaleModel:
+def _with_slopes(scale: ScaleModel, coefficients: Floats, centre: Floats) -> ScaleModel:
     """With the slopes among these coefficients, and the same spread as before at `centre`."""
     level = coefficients[0] + centre @ (scale.coefficients - coefficients)
     return scale.replace(coefficients=np.r_[level, coefficients[1:]])
 
 
-def _combined(expected: float, doubt: float, seen: float, error: float) -> tuple[float, float]:
+def _posterior_moments(
+    expected: float, log_sd: float, seen: float, error: float
+) -> tuple[float, float]:
     """The posterior mean and deviation under a t prior, which gives way to a far observation."""
     grid = seen + error * _NODES
-    weights = softmax(-2 * np.log1p(((grid - expected) / doubt) ** 2 / 3) - _NODES**2 / 2)
+    squares = ((grid - expected) / log_sd) ** 2 / _PRIOR_FREEDOM
+    weights = softmax(-(_PRIOR_FREEDOM + 1) / 2 * np.log1p(squares) - _NODES**2 / 2)
     mean = float(weights @ grid)
     return mean, float(np.sqrt(weights @ (grid - mean) ** 2))
 
@@ -227,24 +252,24 @@ def _fit_noise(
 
 
 def _log_linear(
-    held: HeldOut, errors: Floats, prior: Floats, firmness: float
+    held: HeldOut, errors: Floats, prior: Floats, precision: float
 ) -> tuple[Floats, Floats]:
     """Coefficients of the log of the errors' size, and their standard errors, by Fisher scoring.
 
-    `firmness` is the precision with which the slopes are held to `prior`.
+    `precision` is the precision with which the slopes are held to `prior`.
     """
     weights, middle = held.weights, np.median(errors) if len(errors) > _FEWEST_LINKED else 0
     errors = (errors - middle) / held.widening
     logs = np.log(np.abs(errors) + 1e-12 * np.abs(held.y).max() + 1e-290)
     centre = np.r_[0, np.average(held.covariates[:, 1:], axis=0, weights=weights)]
-    design, precisions = held.covariates - centre, np.r_[0, firmness, firmness]
+    design, precisions = held.covariates - centre, np.r_[0, precision, precision]
     inverse = np.linalg.inv(design.T @ (design * weights[:, None]) + np.diag(precisions))
     start = np.r_[np.quantile(logs - design[:, 1:] @ prior, 3 / 4), prior]
     found = start.copy()
-    for _ in range(12):
+    for _ in range(_SCORING_STEPS):
         excess = np.exp(np.minimum(logs - design @ found, np.log(_LARGEST_RATIO))) - 1
         found += inverse @ (design.T @ (weights * excess) - precisions * (found - start))
-        found[1:] = found[1:].clip(-1, 2)
+        found[1:] = found[1:].clip(*_SLOPE_RANGE)
     found[0] -= centre @ found
     return found, np.sqrt(np.average(excess**2, weights=weights) * inverse.diagonal())
 
@@ -255,10 +280,11 @@ def _knots(means: Floats) -> Floats:
 
 def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Residuals:
     values, scores, weights = sample
-    values = values + _BLUR * _normal_noise(len(values), seed=0)
+    values = values + _JITTER * _normal_noise(len(values), seed=0)
     # A few normal pseudo-rows keep the margin proper when residuals are scarce or all equal.
-    guard = _kernels.ndtri((np.arange(16) + 1 / 2) / 16) / _NORMAL_SIZE
-    padded, masses = np.r_[values, guard], np.r_[weights, np.full(16, _GUARD_ROWS / 16)]
+    guard = _kernels.ndtri((np.arange(_GUARD_POINTS) + 1 / 2) / _GUARD_POINTS) / _NORMAL_SIZE
+    padded = np.r_[values, guard]
+    masses = np.r_[weights, np.full(_GUARD_POINTS, _GUARD_ROWS / _GUARD_POINTS)]
     order = np.argsort(padded, kind="stable")[None]
     margin = adaptive_kde(padded[order], masses[order] / masses.max(), heavy_tails=False)
     # Under heavy tails, the least noise in a copula would move each conditional mean a long way.

@@ -9,7 +9,8 @@ import numpy as np
 from .._runtime.types import Flags, Floats
 
 _LEVELS = np.linspace(0, 1, 401)
-_IMPLIED_ROWS = 10, 400  # what the model's own probabilities count for, with labels and without
+# What the model's own probabilities count for, with labels and without.
+_IMPLIED_WITH_LABELS, _IMPLIED_WITHOUT_LABELS = 10, 400
 LEAST_IMPURITY = 0.01
 
 
@@ -31,7 +32,7 @@ def thresholds(
         own, k = impurity(unlabelled), unlabelled.shape[1]
         excess = (own + LEAST_IMPURITY) * np.expm1(log_error)
         random = np.clip(excess / max(1 - 1 / k - own, LEAST_IMPURITY), 0, 1)
-        rows = _IMPLIED_ROWS[0] if len(Y) else _IMPLIED_ROWS[1]
+        rows = _IMPLIED_WITH_LABELS if len(Y) else _IMPLIED_WITHOUT_LABELS
         values.append(unlabelled.ravel())
         masses.append(((1 - random) * unlabelled + random / k).ravel() * rows / len(unlabelled))
     return np.quantile(

@@ -13,12 +13,13 @@ from .._numerics.algebra import principal_axes
 from .._runtime.batching import systematic_sample
 from .._runtime.types import Floats
 from .learners.process import Basis, Kernel, basis_points
-from .model import Columns, Exp, Function, Linear, Product, affine, chain, total
+from .model import Columns, Function, Linear, Product, affine, chain, total
 from .target import Target
 
-_INVERSE_LENGTHS = 1.5, 3.5  # over all columns alike, and over those that matter to the source
+# Over all columns alike, and over those that matter to the source.
+_SMOOTH_INVERSE_LENGTH, _LOCAL_INVERSE_LENGTH = 1.5, 3.5
 _LEAST_CONTRAST = 0.02
-_LEAST_DOUBT = 0.1  # the size of a class's noise where the anchor is certain
+_IMPURITY_FLOOR = 0.1  # the size of a class's noise where the anchor is certain
 _PROBE_ROWS = 128
 _COMPONENTS = 24
 
@@ -54,8 +55,8 @@ class Correction:
             "learners": _linear(disagreement, disagreement(rows), disagreement(labelled)),
             "linear": _linear(None, Z, own),
             "principal": _principal(Z, own),
-            "smooth": _smooth(Z, own, varies, _INVERSE_LENGTHS[0]),
-            "local": _smooth(Z, own, relevance, _INVERSE_LENGTHS[1]),
+            "smooth": _smooth(Z, own, varies, _SMOOTH_INVERSE_LENGTH),
+            "local": _smooth(Z, own, relevance, _LOCAL_INVERSE_LENGTH),
         }
         self.signal = float(np.sqrt(scaled(rows).var(0).sum()))
         size = chain(anchor, _noise_size(target))
@@ -85,9 +86,8 @@ def _noise_size(target: Target) -> Function:
     if source.classes:  # the Gini impurity
         k = source.sample.Y.shape[1]
         squares = Product(Columns(0, k), Columns(0, k))
-        return chain(squares, Linear(-np.ones((k, 1)), np.array([1 + _LEAST_DOUBT])))
-    level, power = source.level
-    return chain(level, affine(power, 0), Exp(0.0, 30.0))
+        return chain(squares, Linear(-np.ones((k, 1)), np.array([1 + _IMPURITY_FLOOR])))
+    return source.noise_size
 
 
 def _linear(inputs: Function | None, rows: Floats, labelled: Floats) -> Term:

@@ -5,8 +5,6 @@ Their variances and its speed maximise the likelihood, which is the product of e
 given those before it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._numerics.algebra import cholesky
@@ -17,12 +15,15 @@ from .labels import outlier_weights
 from .model import Softmax, Sum, chain, total
 
 _HALF_LIVES = 2.0 ** np.arange(-2, 5)  # over the usual one,
-_USUAL_HALF_LIFE = 4, 1 / 8  # which is so many batches, or this share of the time that labels span
+# The usual half-life is so many batches, or this share of the time that labels span.
+_USUAL_BATCHES, _USUAL_SPAN_SHARE = 4, 1 / 8
 _TERMS = "offset", "learners", "linear", "smooth", "local"
 _STEPS = 4
 _PRIOR_SHARE = 0.25  # of the source model's squared errors on the target, for each variance
+_FEWEST_SCREENED = 5  # labels in a batch, to look for outliers within it
 _FREEDOM = 4  # of the noise, a t distribution
-_MEMORY = 6, 60  # batches, and at least labels, after which an error counts half
+# Batches, and at least labels, after which an error counts half.
+_MEMORY_BATCHES, _MEMORY_LABELS = 6, 60
 _PRIOR_ROWS = 4  # that hold the two models' shares even
 _UNCHECKED = 0.2  # the weight of an error that is not a forecast's
 
@@ -38,7 +39,7 @@ class Drifting(Corrected):
         start, batches = base(labelled.inputs), ages // 1
         if not target.source.classes:  # after a step, a whole batch is far from the others
             for rows in (batches == batch for batch in np.unique(batches)):
-                if rows.sum() > _FREEDOM:
+                if rows.sum() >= _FEWEST_SCREENED:
                     sizes = noise * labelled.noise_sizes[rows]
                     trust = outlier_weights(Y[rows, 0], start[rows, 0], sizes, labelled.tail)
                     own = trust * labelled.given_weights[rows]
@@ -55,7 +56,9 @@ class Drifting(Corrected):
         steady = np.where(np.isnan(labelled.forecasts), self.held_out, labelled.forecasts)
         ahead = ~np.isnan(forecasts[:, 0])
         forecasts = np.where(ahead[:, None], link(start + noise * np.nan_to_num(forecasts)), steady)
-        later = np.minimum((ages - ages.min()) / _MEMORY[0], np.arange(len(Y))[::-1] / _MEMORY[1])
+        later = np.minimum(
+            (ages - ages.min()) / _MEMORY_BATCHES, np.arange(len(Y))[::-1] / _MEMORY_LABELS
+        )
         self.recency = 0.5 ** later.clip(max=50) * np.where(ahead, 1, _UNCHECKED)
         weights = self.recency * self.weights * ahead * ~np.isnan(labelled.forecasts[:, 0])
         share = _steady_share(weights, (Y - forecasts) / noise, (steady - forecasts) / noise)
@@ -90,7 +93,7 @@ class _Process:
         sizes = [level, *[min(variance_shares(batches, scaled)[1], level)] * (len(features) - 1)]
         self._prior = np.r_[np.tile(_PRIOR_SHARE * np.maximum(sizes, 1), 2), 1] / k
         self._variances, self._scatter = self._prior, np.ones(len(used))
-        self._half_life = usual = max(_USUAL_HALF_LIFE[0], _USUAL_HALF_LIFE[1] * np.ptp(self._ages))
+        self._half_life = usual = max(_USUAL_BATCHES, _USUAL_SPAN_SHARE * np.ptp(self._ages))
         self._climb()
         scores = [self._likelihood(usual * h) - np.log(h) ** 2 / 2 for h in _HALF_LIVES]
         self._half_life = usual * _HALF_LIVES[np.argmax(scores)]

@@ -12,7 +12,7 @@ from .model import Mapped
 from .preprocessing import OUTLYING
 from .source import Source
 
-_PROBE_ROWS = 128, 300  # for distances, and for means
+_DISTANCE_ROWS, _MEAN_ROWS = 128, 300  # for distances, and for means
 _SERIAL_COLUMNS = 32
 _RESOLUTION = 0.02  # of the rows' spread: a distance too small to matter
 _NOTABLE = 0.3  # the effect from which an undecided margin may have moved
@@ -41,7 +41,7 @@ def sensor_map(
     if moved.all() or not moved.any():
         return mapping(numeric)
     # The wavelengths of a spectrum must move together, though only some pass the test.
-    probes = features[systematic_sample(len(features), _PROBE_ROWS[0])]
+    probes = features[systematic_sample(len(features), _DISTANCE_ROWS)]
     return min(map(mapping, (numeric[moved], numeric)), key=lambda m: _distance(source, m(probes)))
 
 
@@ -60,7 +60,9 @@ def read_evidence(
     tests, d = report.evidence, source.sample.X.shape[1]
     first = len(report.columns)
     pairs = first + np.flatnonzero((report.pairs < d).all(1) & tests.tested[first:])
-    few, probes = (features[systematic_sample(len(features), count)] for count in _PROBE_ROWS)
+    few, probes = (
+        features[systematic_sample(len(features), count)] for count in (_DISTANCE_ROWS, _MEAN_ROWS)
+    )
     distance, disagreement = _distance(source, few), source.disagreement(predictions)
     mended = agreement = 0.0
     if sensors is not None:
@@ -76,7 +78,7 @@ def read_evidence(
         "disagreement": disagreement,
         "consistency gained": mended,
         "agreement gained": agreement,
-        "serial": max(lag_one(features[: _PROBE_ROWS[1], :_SERIAL_COLUMNS]), 0),
+        "serial": max(lag_one(features[:_MEAN_ROWS, :_SERIAL_COLUMNS]), 0),
         "class shares": 0.0 if shares is None else _explained_by(shares, source, probes),
     }
 

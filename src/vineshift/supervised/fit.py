@@ -13,8 +13,8 @@ from ..shift.report import ShiftReport
 from .averaging import Average, Corrected, Labelled
 from .calibration import (
     Calibration,
+    EffectiveSample,
     HeldOut,
-    Trust,
     beside_labels,
     calibrate_source,
     calibrate_target,
@@ -47,7 +47,7 @@ class Settings:
     frozen: bool = False  # whether the user's model may have been trained on the source's rows
 
 
-class Learned(NamedTuple):
+class SourceFit(NamedTuple):
     """What is learned from the source, once, for any number of targets."""
 
     source: Source
@@ -68,19 +68,19 @@ def labelled_rows(rows: Rows) -> Rows:
     return rows[known[systematic_sample(len(known), most_rows(rows.X.shape[1]))]]
 
 
-def learn_source(domains: Domains, settings: Settings) -> Learned:
+def learn_source(domains: Domains, settings: Settings) -> SourceFit:
     rows, k = labelled_rows(domains.source), domains.width if domains.classes else 0
     sample = Sample.of(rows, k).shuffled()  # so that the order of the rows changes nothing
     source = fit_source(domains.schema, sample, rows.domain, k > 0, settings.seed)
     if rows.own is not None:
         source = with_own_model(source, rows.own[source.sample.rows], settings.frozen)
     if source.classes:
-        return Learned(source, None)
+        return SourceFit(source, None)
     support = _support(domains, source.sample.Y, settings)
-    return Learned(source, calibrate_source(source, support, settings.linked))
+    return SourceFit(source, calibrate_source(source, support, settings.linked))
 
 
-def plain_predictor(domains: Domains, learned: Learned) -> Predictor:
+def plain_predictor(domains: Domains, learned: SourceFit) -> Predictor:
     source, sample, own = learned.source, learned.source.sample, labelled_rows(domains.source).own
     encoder: Function = source.encoder
     function, noise = source.ensemble.blend, learned.calibration and learned.calibration.noise
@@ -100,7 +100,7 @@ def plain_predictor(domains: Domains, learned: Learned) -> Predictor:
 
 
 def weigh_target(
-    domains: Domains, settings: Settings, learned: Learned, report: ShiftReport,
+    domains: Domains, settings: Settings, learned: SourceFit, report: ShiftReport,
     own: OwnPredictions | None = None,
 ) -> tuple[Average, Corrected | None]:  # fmt: skip
     """The hypotheses' average without labels, and with them if there are any."""
@@ -115,7 +115,7 @@ def weigh_target(
 
 
 def adapted_predictor(
-    domains: Domains, settings: Settings, learned: Learned, prior: Average,
+    domains: Domains, settings: Settings, learned: SourceFit, prior: Average,
     corrected: Corrected | None, least: float = 0.0,
 ) -> Predictor:  # fmt: skip
     """The log of the target's error over the source's is known to be at `least` so much."""
@@ -196,24 +196,25 @@ def _calibrated(
     function = chain((corrected or prior).function, inside)
     noise, reach = calibrate_target(
         start, scale, function(target.inputs)[:, 0], held, expected=log_error,
-        trust=_trust(corrected) if corrected else Trust(), support=support, linked=settings.linked,
+        effective=_effective_sample(corrected) if corrected else EffectiveSample(),
+        support=support, linked=settings.linked,
     )  # fmt: skip
     return function, noise, reach
 
 
-def _trust(corrected: Corrected) -> Trust:
+def _effective_sample(corrected: Corrected) -> EffectiveSample:
     labelled, target = corrected.labelled, corrected.average.target
     groups, n = labelled.folds.groups, len(corrected.weights)
     independent = units = float(n)
     if groups is not None:
         errors = labelled.sample.Y - corrected.held_out
-        between, within = variance_shares(groups, errors / (np.abs(errors).max() or 1))
+        between, within_groups = variance_shares(groups, errors / (np.abs(errors).max() or 1))
         count = len(np.unique(groups))
-        independent = n / (1 + (n / count - 1) * between / (between + within + 1e-100))
+        independent = n / (1 + (n / count - 1) * between / (between + within_groups + 1e-100))
         units = count if labelled.folds.kind == "groups" else n
         independent *= corrected.recency.mean() ** 2 / np.mean(corrected.recency**2)
     evidence = target.evidence | {"few": 1 / np.sqrt(independent)}
-    return Trust(
+    return EffectiveSample(
         independent=independent,
         covered=coverage(labelled.inputs[:, : target.width], target.features, units),
         optimism=linear_in(evidence, labelled.priors.log_optimism),

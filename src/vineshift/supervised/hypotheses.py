@@ -25,8 +25,8 @@ NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY = "no change", "population", "sensor
 KINDS = NO_CHANGE, POPULATION, SENSORS, TARGET_ONLY
 FEWEST_LABELS = 3
 # For a number, and for classes.
-_POOLED_LABELS = 16, 8
-_POOLED_ROWS = 600, 1500  # of the source, unless the target has more
+_POOLED_LABELS = {False: 16, True: 8}  # by whether the response has classes
+_POOLED_ROWS = {False: 600, True: 1500}  # of the source, unless the target has more
 _TARGET_WEIGHT = 3
 
 

@@ -4,8 +4,6 @@ The latent response is location(x) + spread(x) e. The residual e has a margin, a
 with the mean. The location is whatever gives the response that mean once it is in its support.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +24,7 @@ from .validation import Validation
 _BISECTIONS = 9
 _FARTHEST_SHIFT = 5  # of a location from its mean, as the inverse sinh of a number of spreads
 _NODE_STRIDE = 6
+_LOG_SPREAD_RANGE = -690, 400  # which keeps a spread, and its products, finite
 
 
 class GapDraws(Record, tag="gap-draws"):
@@ -87,14 +86,14 @@ class ScaleModel(Record, tag="scale-model"):
         return covariates, self.widening(self.novelty(Z)[:, 0])
 
     def widened(self, log_factor: float) -> ScaleModel:
-        level = np.clip(self.coefficients[0] + log_factor, -690, 400)
+        level = np.clip(self.coefficients[0] + log_factor, *_LOG_SPREAD_RANGE)
         return self.replace(coefficients=np.r_[level, self.coefficients[1:]])
 
     def widening(self, novelty: Floats) -> Floats:
         return np.sqrt(1 + self.growth * np.maximum(novelty - 1, 0))
 
     def spread(self, covariates: Floats, widening: Floats) -> Floats:
-        return np.exp((covariates @ self.coefficients).clip(-690, 400)) * widening
+        return np.exp((covariates @ self.coefficients).clip(*_LOG_SPREAD_RANGE)) * widening
 
 
 class Residuals(Record, tag="residuals"):

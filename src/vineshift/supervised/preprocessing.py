@@ -1,7 +1,5 @@
 """From a table's columns to the complete, standardised features that the learners read."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +16,7 @@ from .._runtime.types import Floats, Longs
 from .model import Function
 
 _MOST_FLAGS = 32  # for the levels of one column, and for gaps
-_FEWEST_FLAGGED = 3, 10  # rows, for a level and for a column's gaps
+_FEWEST_OF_LEVEL, _FEWEST_GAPS = 3, 10  # rows, for a level and for a column's gaps
 _ENCODED_LEVELS = 5  # from which a column is also target-encoded
 _OFFSETS = 4.0 ** np.arange(1, -6, -1)  # of a logarithm, in standard deviations
 _PROBES = (np.arange(64) + 0.5) / 64
@@ -48,11 +46,11 @@ class Encoder(Function, tag="encoder"):
             (j, level)
             for j in schema.nominal
             for level in np.sort(commonest(X[:, j], _MOST_FLAGS))
-            if np.count_nonzero(X[:, j] == level) >= min(_FEWEST_FLAGGED[0], len(X) / _MOST_FLAGS)
+            if np.count_nonzero(X[:, j] == level) >= min(_FEWEST_OF_LEVEL, len(X) / _MOST_FLAGS)
         ]
         numeric = np.setdiff1d(np.arange(X.shape[1]), schema.nominal).astype(np.int64)
         gaps = np.isnan(X).sum(0)
-        incomplete = np.flatnonzero(np.minimum(gaps, len(X) - gaps) >= _FEWEST_FLAGGED[1])
+        incomplete = np.flatnonzero(np.minimum(gaps, len(X) - gaps) >= _FEWEST_GAPS)
         # In a wide table, indicators would outnumber whatever the gaps have to tell.
         incomplete = incomplete if len(incomplete) <= _MOST_FLAGS else incomplete[:0]
         if known is not None:

@@ -21,9 +21,7 @@ class Priors(NamedTuple):
     labelled_log_weights: dict[str, Floats]
     log_optimism: dict[str, float]  # likewise, in the log of new errors over held-out ones
     carry_over: float  # the share of the log weights without labels that is added to those
-    temper: (
-        Floats  # the log of the power of the likelihood, and its slopes in log labels and outputs
-    )
+    temper: Floats  # the log of the likelihood's power, and its slopes in log labels and outputs
     optimism: float  # the labels that a fit to them alone is taken to leave unexplained
     freedom: float  # of the likelihood, a multivariate t
     modulation: float  # how far corrections grow with the size of a row's noise, from 0 to 1

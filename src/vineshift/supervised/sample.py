@@ -1,13 +1,11 @@
 """Labelled rows as the learners take them: copies merged, and folds that respect dependence."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from .. import _kernels
-from .._data.copies import settle_copies
+from .._data.copies import merge_duplicates
 from .._data.domains import Rows
 from .._data.levels import indicators
 from .._numerics.robust import winsorised_moments
@@ -21,7 +19,8 @@ _MOST_ROWS = 100_000
 _MOST_CELLS = 2**25
 _WIDE = 1500  # with more columns than this, no more rows than this
 _MOST_COPIES = 600
-_FAR, _MIXING = 50, 97
+_FAR = 50  # standard deviations, at which a cell is capped in the shuffling key
+_HASH_MULTIPLIER = 97  # the key is the fractional part of this times a row's size
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Sample:
         values = np.c_[self.X, self.Y]
         centre, spread = winsorised_moments(values)
         sizes = np.fmin(np.abs(values - centre), _FAR * spread) / np.where(spread > 0, spread, 1)
-        return self[np.lexsort((*self.Y.T, (sizes.sum(1) * _MIXING).round(6) % 1))]
+        return self[np.lexsort((*self.Y.T, (sizes.sum(1) * _HASH_MULTIPLIER).round(6) % 1))]
 
     def joined(self, other: Sample, weight: float) -> Sample:
         """These rows and then the others, whose weights are multiplied."""
@@ -85,7 +84,7 @@ class Sample:
 
 def distinct_rows(X: Floats, weights: Floats | None) -> tuple[Longs, Floats]:
     """The rows to use and their weights, such that weights and repeated rows give the same fit."""
-    rows, totals = settle_copies(_kernels.transposed(X, thread_count()), weights)
+    rows, totals = merge_duplicates(_kernels.transposed(X, thread_count()), weights)
     # Coarse rows with large weights come back as many copies, of which a few say as much.
     rows, places, copies = np.unique(rows, return_inverse=True, return_counts=True)
     copies = np.ceil(copies * min(1, max(len(X), _MOST_COPIES) / len(places))).astype(np.int64)

@@ -13,7 +13,7 @@ from .._runtime.batching import systematic_sample
 from .._runtime.types import Flags, Floats, Longs
 from .learners.ensemble import Ensemble, fit_ensemble
 from .learners.task import Task
-from .model import Log
+from .model import Exp, Function, Log, affine, chain
 from .preprocessing import Encoder, Imputer, Standardiser, leverage_weights
 from .sample import Sample
 
@@ -23,8 +23,8 @@ _ENCODED_CLASSES = 4
 _NEIGHBOUR_ROWS = 1000
 _LEAST_SHARE = 0.03  # that a learner has in a disagreement
 _NEGLIGIBLE = 0.05  # a disagreement, over the noise's variance
-_WILD = 6  # times what nine rows in ten stay within
-_ROWS_PER_WILD = 400  # more are a heavy tail, which belongs to the mean
+_OUTLIER_RATIO = 6  # times what nine rows in ten stay within
+_ROWS_PER_OUTLIER = 400  # more are a heavy tail, which belongs to the mean
 _WINSORISED = np.array([0.8, 0.9, 0.95])  # shares of the errors that may be left as they are
 _LEVEL_OFFSET = 0.02  # of the upper quartile's height above the lowest response
 _LEVEL_BINS = 6
@@ -53,6 +53,12 @@ class Source:
     @property
     def classes(self) -> bool:
         return self.ensemble.scales[0].task.classes
+
+    @property
+    def noise_size(self) -> Function:
+        """From a prediction to the size of its error, up to a factor."""
+        level, power = self.level
+        return chain(level, affine(power, 0), Exp(0.0, 30.0))
 
     @cached_property
     def errors(self) -> Floats:
@@ -117,7 +123,7 @@ def fit_source(
     """`domain` has the source domain of each row that `sample` was made from."""
     encoder = Encoder.fit(schema, sample.X)
     if not classes:
-        sample = sample[~_wild_labels(encoder(sample.X), sample)]
+        sample = sample[~_outlying_labels(encoder(sample.X), sample)]
     Y = sample.Y
     if classes:
         common = commonest(Y.argmax(1).astype(float), 1 if Y.shape[1] == 2 else _ENCODED_CLASSES)
@@ -191,12 +197,12 @@ def _excess(errors: Floats) -> Floats | None:
     return size * (errors - errors.clip(-limit, limit))
 
 
-def _wild_labels(features: Floats, sample: Sample) -> Flags:
+def _outlying_labels(features: Floats, sample: Sample) -> Flags:
     """The odd label that is far from both the others and a line's prediction of it."""
     y, none = sample.Y[:, 0], np.zeros(len(sample), bool)
     apart = np.abs(y - np.median(y))
     usual = np.quantile(apart, 0.9)
-    suspects = apart > _WILD * usual
+    suspects = apart > _OUTLIER_RATIO * usual
     if len(y) < _FEWEST_ROWS / 2 or not suspects.any() or usual <= 1e-30 * apart.max():
         return none
     Z = Standardiser.fit(features)(features)
@@ -204,5 +210,5 @@ def _wild_labels(features: Floats, sample: Sample) -> Flags:
     weights = sample.weights * leverage_weights(Z) * np.where(suspects, 1e-12, 1)
     held = np.clip((y - np.median(y)) / usual, -1e3, 1e3)
     errors = np.abs(held - Ridge(Z, weights).fit(held[:, None]).held_out[:, 0])
-    wild = suspects & (errors > _WILD * max(np.quantile(errors, 0.9), 1))
-    return wild if wild.sum() <= 1 + len(y) / _ROWS_PER_WILD else none
+    wild = suspects & (errors > _OUTLIER_RATIO * max(np.quantile(errors, 0.9), 1))
+    return wild if wild.sum() <= 1 + len(y) / _ROWS_PER_OUTLIER else none

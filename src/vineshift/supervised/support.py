@@ -1,7 +1,5 @@
 """Which values a response can take. It is a latent number, held between two ends and rounded."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The target as hypotheses and corrections see it, before any of its labels is read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +19,8 @@ from .sample import distinct_rows
 from .source import Source
 
 ASSUMPTIONS = ("auto", "population", "sensors")
-_MOST_ROWS = 4096, 512  # that outline the margins, and on which the source's learners are run
+# That outline the margins, and on which the source's learners are run.
+_MARGIN_ROWS, _PREDICTED_ROWS = 4096, 512
 _HELD_WITHIN = 6.0  # standard deviations, so that a correction cannot run away
 _EM_STEPS = 50
 OwnPredictions = Callable[[Rows, Mapped | None], Floats]
@@ -50,7 +49,7 @@ class Target:
         cls, source: Source, schema: Schema, rows: Rows, report: ShiftReport, assume: str,
         own: OwnPredictions | None = None,
     ) -> Target:  # fmt: skip
-        rows = rows[systematic_sample(len(rows), _MOST_ROWS[0])]
+        rows = rows[systematic_sample(len(rows), _MARGIN_ROWS)]
         rows = rows[np.sort(distinct_rows(rows.X, rows.weights)[0])]
         new = Encoder.fit(schema, rows.X, source.encoder)
         encoder = Stack((source.encoder, new)) if len(new.origins) else source.encoder
@@ -100,7 +99,7 @@ class Target:
 
     @cached_property
     def inputs(self) -> Floats:
-        return self.inputs_of(self.rows[systematic_sample(len(self.rows), _MOST_ROWS[1])])
+        return self.inputs_of(self.rows[systematic_sample(len(self.rows), _PREDICTED_ROWS)])
 
     @property
     def sensors_in_table(self) -> Mapped | None:

@@ -1,7 +1,5 @@
 """Regression by conditioning a vine of the inputs and the response, which is its last column."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial

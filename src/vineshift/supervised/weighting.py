@@ -47,9 +47,7 @@ class Problem:
     signal: float  # how much the anchor varies over the target
     atypical: float  # how unlike the target the labelled rows are, from 0 to 1
     folds: Longs | None = None  # if rows depend on each other,
-    shared_noise: Floats | float = (
-        0.0  # the covariance within groups, which carries to no other row
-    )
+    shared_noise: Floats | float = 0.0  # the covariance within groups; no other row shares it
 
 
 class Posterior(NamedTuple):

@@ -33,20 +33,19 @@ def log_density(
     `particles` is how many serve a row with intervals. Every row gets the same draws, so a row's
     value depends on no other.
     """
-    kernel, n_threads = program.kernel, thread_count()
+    kernel, n_threads, (low, high) = program.kernel, thread_count(), clip
     complete = not _kernels.survey(lower.ravel(), np.inf, n_threads)[1]
     if complete and (particles == 1 or upper is lower):
-        return kernel.walk(lower, upper, n_threads, 1, 0, False, None, None, *clip)[0]
-    gappy = np.isnan(lower.sum(axis=0))
-    wide = (lower < upper).any(axis=0) & ~gappy
+        return kernel.walk(lower, upper, n_threads, low=low, high=high)[0]
+    incomplete = np.isnan(lower.sum(axis=0))
+    wide = (lower < upper).any(axis=0) & ~incomplete
     result = np.empty(lower.shape[1])
-    for rows, count in ((~(wide | gappy), 1), (wide, particles), (gappy, GAP_PARTICLES)):
+    for rows, count in ((~(wide | incomplete), 1), (wide, particles), (incomplete, GAP_PARTICLES)):
         if rows.any():
             cells = lower.compress(rows, axis=1), upper.compress(rows, axis=1)
-            whitening = program.whitening if rows is gappy else None
-            result[rows] = kernel.walk(*cells, n_threads, count, 0, False, None, whitening, *clip)[
-                0
-            ]
+            whitening = program.whitening if rows is incomplete else None
+            walked = kernel.walk(*cells, n_threads, count, whitening=whitening, low=low, high=high)
+            result[rows] = walked[0]
     return result
 
 
@@ -85,7 +84,7 @@ def run_filters(
     keys = None if rng is None else random_keys(rng, lower.shape[1])
     whitening = program.whitening if guided else None
     return program.kernel.walk(
-        lower, upper, thread_count(), particles, keep, False, keys, whitening
+        lower, upper, thread_count(), particles=particles, keep=keep, keys=keys, whitening=whitening
     )
 
 

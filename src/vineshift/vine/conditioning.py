@@ -1,7 +1,5 @@
 """Sampling and imputation on the data's scale, from one vine or a mixture of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +23,7 @@ from .heaps import PILOT_ROWS, heap_factors, kept_chance
 from .program import Program
 
 # A margin passes this normal score once in ten million draws. Dozens of near-copies in a deep vine
-# can egg each other on past it more often, and a power-law tail would make that an absurd value.
+# can push each other past it more often, and a power-law tail would make that an absurd value.
 WILD = 5.2
 _SAMPLE_CELLS = 2**19
 _REDRAWS = 30

@@ -1,7 +1,5 @@
 """What `given` asks for: a value, a range or a set of values for each of some columns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import product

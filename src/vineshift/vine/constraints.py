@@ -1,7 +1,5 @@
 """What every training row kept to, so that draws keep to it too. The density does not use it."""
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import numpy as np
@@ -19,7 +17,7 @@ _PROBES = 128
 _FORMULA_ROWS = 256
 _SCALES = 10.0 ** np.arange(7)
 _FEWEST_DISTINCT = 8  # values, that show a step
-_TAIL_REACH = 2  # times the width of the outer tenth of the rows, that a draw may lie past them
+_TAIL_OVERSHOOT = 2  # times the width of the outer tenth of the rows, that a draw may lie past them
 _EXPECTED = 6  # rows that independent columns would give a pair of values that is never seen
 _MOST_PAIRED = 16, 64  # columns, and values of one
 
@@ -67,7 +65,7 @@ class Constraints(Record, tag="constraints"):
         room = np.where(room == 0, 1e-300, room.clip(-1e200, 1e200))
         excess = (held[rows, columns] - end).clip(-20 * abs(room), 20 * abs(room))
         held[rows, columns] = end + room * np.tanh(excess / room)
-        if len(stepped := np.flatnonzero(self.grids[2] * rounded)):
+        if rounded and len(stepped := np.flatnonzero(self.grids[2])):
             nearest = self.rounded(held, stepped)
             held[:, stepped] = np.where(free[:, stepped], nearest, X[:, stepped])
         if not self.formulas:
@@ -91,7 +89,9 @@ class Constraints(Record, tag="constraints"):
         """Where the output is known, move the drawn input that has the largest part in it."""
         rows = np.flatnonzero(known & unsolved[:, formula.inputs].any(1))
         spans = np.ptp(self.ends, axis=0)[formula.inputs]
-        parts = spans * np.abs(formula.parameters[1:]) if formula.kind == "sum" else 0 * spans + 1
+        parts = (
+            spans * np.abs(formula.parameters[1:]) if formula.kind == "sum" else np.ones_like(spans)
+        )
         places = (unsolved[np.ix_(rows, formula.inputs)] * parts).argmax(1)
         for place in np.unique(places).tolist():
             own, k = rows[places == place], formula.inputs[place]
@@ -148,8 +148,8 @@ def find_constraints(training: Training, schema: Schema) -> Constraints:
     top = np.select([ends[1] <= 1, ends[1] <= 100], [1, 100], np.inf)
     crowded = positive & (top - ends[1] < ends[1] - inner[1])
     bounds[1, crowded] = np.minimum(bounds[1], top)[crowded]
-    reach = _TAIL_REACH * np.maximum(np.abs(ends - inner), np.ptp(ends, axis=0) / 10)
-    limits = (ends + reach * [[-1], [1]]).clip(*bounds)
+    overshoot = _TAIL_OVERSHOOT * np.maximum(np.abs(ends - inner), np.ptp(ends, axis=0) / 10)
+    limits = (ends + overshoot * [[-1], [1]]).clip(*bounds)
     grids = _grids(probes, np.array([name.lower().startswith("float32") for name in schema.dtypes]))
     grids[2, discrete] = 0
     whole = np.isin(np.arange(d), [j for j, own in training.supports.items() if own.whole])
@@ -222,5 +222,5 @@ def _absent_pairs(columns: Floats, discrete: Longs) -> Floats:
         ]
         expected = np.outer(counts.sum(1), counts.sum(0)) / max(counts.sum(), 1)
         i, k = np.nonzero((counts == 0) & (expected >= _EXPECTED))
-        found.append(np.column_stack([0 * i + a, 0 * i + b, first[i], second[k]]))
+        found.append(np.column_stack([np.full_like(i, a), np.full_like(i, b), first[i], second[k]]))
     return np.concatenate(found)

@@ -1,7 +1,5 @@
 """The one fitting loop. For each tree: select, fit as the policy says, transform."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -22,6 +20,7 @@ from .structure import Links, neighbourhoods
 
 _PATIENCE = 2  # trees in a row that do not pay
 _CHEAP_REST = 1.5e6  # rows times edges left that are tried anyway: some 70 edges of a small table
+_EDGE_OVERHEAD_ROWS = 20_000  # cost as much as the fixed part of one fit
 _CHANCE_GAIN = 0.7  # nats an edge that selection alone yields, summed over rows
 _LEAST_GAIN = 0.001  # nats an edge and row that are worth evaluating
 _TABLE_BYTES = NO_TABLES.itemsize * int(np.prod(NO_TABLES.shape[1:]))
@@ -121,7 +120,7 @@ def fit_trees(
         if not depth or surplus > 0:
             paying, surplus = depth + 1, 0.0
         idle = depth + 1 - paying >= _PATIENCE
-        costly = (d - depth - 1) * (d - depth - 2) / 2 * (n + 20_000) > _CHEAP_REST
+        costly = (d - depth - 1) * (d - depth - 2) / 2 * (n + _EDGE_OVERHEAD_ROWS) > _CHEAP_REST
         if depth + 1 == n_trees or (stops_early and idle and costly):
             break
         members, sizes = neighbourhoods(links, depth)

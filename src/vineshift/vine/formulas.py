@@ -1,7 +1,5 @@
 """Columns that are exact functions of others, to within their rounding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
@@ -59,8 +57,8 @@ class Formula(Record, tag="formula"):
 def _on_line(at: Floats, x: Floats, y: Floats) -> Floats:
     """Through those points, and straight on past both ends."""
     found = np.interp(at, x, y)
-    for end, inner, beyond in ((0, 1, at < x[0]), (-1, -2, at > x[-1]))[: 2 * (len(x) > 1)]:
-        if x[end] != x[inner]:
+    for end, inner, beyond in ((0, 1, at < x[0]), (-1, -2, at > x[-1])):
+        if len(x) > 1 and x[end] != x[inner]:
             found[beyond] += (at[beyond] - x[end]) * (y[end] - y[inner]) / (x[end] - x[inner])
     return found
 

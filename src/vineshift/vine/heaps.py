@@ -3,8 +3,6 @@
 Draws are thinned to those frequencies by rejection, which keeps each column's relation to the rest.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The public vine."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -14,7 +12,7 @@ from .._data.index import in_row_order
 from .._data.levels import order_levels
 from .._data.partitions import sampled
 from .._data.schema import UNSEEN, Schema
-from .._data.tables import point_out_codes, read_table
+from .._data.tables import read_table, report_sentinels
 from .._io.markup import as_html, as_text
 from .._io.records import Record, expect
 from .._recipe import Recipe, recipe_for
@@ -25,6 +23,7 @@ from ..margins.bank import MarginBank
 from ..margins.margin import Margin
 from ..margins.training import Training, prepare
 from ..pairs.copula import PairCopula
+from ..pairs.fit import NO_CLIP
 from . import completion, conditioning, cumulative
 from .conditions import is_unseen
 from .constraints import Constraints, find_constraints
@@ -32,6 +31,8 @@ from .fitting import Policy, Tree, fit_vine
 from .program import Program, compile_program, sampling_order
 from .structure import check_structure, edge_labels, read_structure
 from .summary import edge_rows, vine_sections
+
+_NARROW_CELL, _WIDE_CELL = 0.04, 0.15  # probabilities of one value
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Vine(Record, tag="vine"):
 
     def check(self) -> None:
         expect(len(self.bank) == len(self.schema.names), "margins and columns")
-        expect(-1e6 <= self.clip[0] < self.clip[1] <= 1e6, "clipping")
+        expect(NO_CLIP[0] <= self.clip[0] < self.clip[1] <= NO_CLIP[1], "clipping")
         expect(not self.constraints or self.constraints.grids.shape[1] == len(self.bank), "steps")
         check_structure([tree.links for tree in self.layers], len(self.bank))
         for j, category in self.schema.category_of.items():
@@ -262,7 +263,9 @@ class Vine(Record, tag="vine"):
     def interval_particles(self) -> int:
         """Internal: draws enough to average over the widest cell of any column."""
         widest = self.bank.widest[self.bank.widest < 1].max(initial=0)
-        return 1 if widest < 0.04 or not len(self.program.links) else 4 if widest < 0.15 else 8
+        if widest < _NARROW_CELL or not len(self.program.links):
+            return 1
+        return 4 if widest < _WIDE_CELL else 8
 
     def log_density(self, values: Floats) -> Floats:
         """Internal: `logpdf` for encoded rows."""
@@ -297,7 +300,7 @@ class Vine(Record, tag="vine"):
         ]
 
     def _generate(self, uniforms: Floats) -> Floats:
-        self.program.kernel.generate(uniforms, 1e6, thread_count())
+        self.program.kernel.generate(uniforms, NO_CLIP[1], thread_count())
         return self.bank.values(uniforms)
 
     def _rosenblatt(self, values: Floats, rng: np.random.Generator | None) -> Floats:
@@ -324,7 +327,7 @@ def read_training(
     X: Any, recipe: Recipe, sample_weight: Any, kinds: Any, bounds: Any
 ) -> tuple[Training, Schema]:
     X, *_, by_row = sampled(X, None, None, None, sample_weight=sample_weight)
-    point_out_codes([table := read_table(X)])
+    report_sentinels([table := read_table(X)])
     weights = in_row_order(by_row["sample_weight"], "sample_weight", X)
     weights = check_weights(weights, len(table.values))
     values, schema = order_levels(table.values, table.schema, weights)

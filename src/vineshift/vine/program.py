@@ -1,7 +1,5 @@
 """Trees compiled into the chains that the kernels run (see kernels/vine_chain.pxi)."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

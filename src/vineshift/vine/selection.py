@@ -8,7 +8,7 @@ from .._runtime.batching import systematic_sample
 from .._runtime.threads import take_rows
 from .._runtime.types import Flags, Floats, Ints
 from ..pairs.fit import Edges, rough_gains
-from .structure import Links, heaviest_trees
+from .structure import Links, maximum_spanning_trees
 
 _FEWEST_LISTED = 3  # a shorter list leaves no real choice
 _TRIAL_ROWS = 1024, 8192
@@ -36,14 +36,14 @@ def select_tree(
         first, second, upper, lower = pairs_within(sizes)
         both = favoured[members[first]] & favoured[members[second]]
         strength[np.r_[upper[both], lower[both]]] += 1e3
-    return heaviest_trees(strength, members, sizes)
+    return maximum_spanning_trees(strength, members, sizes)
 
 
 def _resample(weights: Floats) -> np.ndarray:
     """Rows in proportion to their weights, without randomness."""
-    reach = np.cumsum(weights)
-    count = min(2 * np.count_nonzero(weights), max(round(reach[-1] / weights.max()), 4096))
-    return np.searchsorted(reach, (np.arange(count) + 0.5) * reach[-1] / count)
+    cumulative = np.cumsum(weights)
+    count = min(2 * np.count_nonzero(weights), max(round(cumulative[-1] / weights.max()), 4096))
+    return np.searchsorted(cumulative, (np.arange(count) + 0.5) * cumulative[-1] / count)
 
 
 def _gains(

@@ -4,8 +4,6 @@ An edge joins two *slots*. In the first tree a slot is a column. In later trees,
 first variable of the previous tree's edge e given its second, and slot 2e + 1 the reverse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +25,9 @@ def neighbourhoods(links: Links, depth: int) -> tuple[Ints, Ints]:
     of its other end, and a spanning tree of each group makes a spanning tree of the whole.
     """
     shared = np.column_stack(links[::-1]).ravel() >> min(depth, 1)
-    _, first_seen, group, sizes = np.unique(shared, True, True, True)
+    _, first_seen, group, sizes = np.unique(
+        shared, return_index=True, return_inverse=True, return_counts=True
+    )
     # Groups go by first appearance, since column numbers must not sway the result.
     members = np.argsort(first_seen[group], kind="stable")
     members = members[sizes[group[members]] > 1]
@@ -114,7 +114,7 @@ def _read_edge(edge: Any, schema: Schema) -> tuple[int, int, frozenset[int]]:
     return a, b, frozenset(schema.position(column, "structure") for column in given)
 
 
-def heaviest_trees(weights: np.ndarray, members: Ints, sizes: Ints) -> Links:
+def maximum_spanning_trees(weights: np.ndarray, members: Ints, sizes: Ints) -> Links:
     """The maximum spanning tree of each group. Ties go to the earlier member."""
     first, second = members[_kernels.spanning_forest(weights, sizes)]
     return first, second

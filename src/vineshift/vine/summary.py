@@ -1,7 +1,5 @@
 """A vine's edges as a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

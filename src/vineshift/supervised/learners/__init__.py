@@ -1,1 +1,1 @@
-"""What is fitted to the labelled rows of one table. `ensemble.LEARNERS` lists them."""
+"""What is fitted to the labelled rows of one table. `ensemble._learn` fits them all."""

@@ -14,7 +14,7 @@ from .links import best_link
 from .task import Fit, Task
 
 _GROUP = 16  # columns that the kernel scores at once
-_MOST_GROUPS = 48, 20  # that trees see, and that a node tries
+_GROUPS_SEEN, _GROUPS_TRIED = 48, 20  # that trees see, and that a node tries
 _TREES_PER_CHECK = 16
 _CELLS_PER_CALL = 2**21
 _PAIRED_COLUMNS, _PAIRED_ROWS = 64, 2000
@@ -49,7 +49,7 @@ def fit_boosting(
     targets = np.ascontiguousarray(outputs @ Y.T, np.float32)
     in_bag = task.folds != np.arange(max(task.folds.max(), 1) + 1)[:, None]
     fitted = np.tile(logits[:, None], (len(in_bag), 1, n)).astype(np.float32)
-    groups = min(len(columns) // _GROUP, _MOST_GROUPS[1])
+    groups = min(len(columns) // _GROUP, _GROUPS_TRIED)
     batch = int(np.clip(_CELLS_PER_CALL // (n * (groups + k // 4)), 1, _TREES_PER_CHECK))
     # A row's curvature is 1 under squared error, and about this under the logistic loss.
     curvature = np.mean(targets.var(1)) if task.classes else 1.0
@@ -100,7 +100,7 @@ def _tree_columns(
     Those are the most important ones, in an order that does not depend on the table's. Contrasts
     and then repeats fill the last group, and each repeat tries a threshold of its own.
     """
-    count = int(np.clip(np.count_nonzero(importance), 1, _GROUP * _MOST_GROUPS[0]))
+    count = int(np.clip(np.count_nonzero(importance), 1, _GROUP * _GROUPS_SEEN))
     ranked = np.argsort(-importance, kind="stable")[:count]
     room = -count % _GROUP + (_GROUP if count > 2 * _GROUP else 0)
     slopes = _contrasts(Z, ranked[:_PAIRED_COLUMNS], importance, min(room, count - 1))

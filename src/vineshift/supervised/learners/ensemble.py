@@ -1,7 +1,5 @@
 """All learners on one table, stacked by their held-out errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +17,8 @@ from .linear import fit_lines
 from .process import Basis, Kernel, enlarged, fit_process, learn_kernel
 from .task import Fit, Task
 
-_THREADED_CELLS = 4000, 50_000  # from which learners run side by side, and the lines too
+# From which learners run side by side, and the lines too.
+_THREADED_TREE_CELLS, _THREADED_LINE_CELLS = 4000, 50_000
 _NOISE_POWER = 2  # of a skewed response's level, to give its noise's variance
 _STACKING_PENALTY = 0.05
 _CHECKED = 0.99  # the quantile of a learner's predictions up to which they count as checked
@@ -113,13 +112,13 @@ def _learn(scales: list[Scale]) -> tuple[list[Member], Basis]:
     last, task = len(scales) - 1, scales[-1].task
     lines, kernel = together(
         lambda: fit_lines(task), lambda: learn_kernel(task.Z, task.Y, task.weights, task.rng()),
-        worth_it=task.Z.size > _THREADED_CELLS[1],
+        worth_it=task.Z.size > _THREADED_LINE_CELLS,
     )  # fmt: skip
     members, line = [Member("linear", last, fit) for fit in lines], lines[0]
     (process, trees), on_plain = together(
         lambda: _process_and_trees(task, kernel, line),
         lambda: _on_plain_scale(scales, kernel, line) if last else [],
-        worth_it=last > 0 and task.Z.size > _THREADED_CELLS[0],
+        worth_it=last > 0 and task.Z.size > _THREADED_TREE_CELLS,
     )
     members += [Member("process", last, process.fit), Member("trees", last, trees)]
     return on_plain + members, process.basis

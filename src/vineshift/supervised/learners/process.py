@@ -34,11 +34,15 @@ _SEEDING_ROWS = 24
 _BATCH_ROWS = 128, 224
 _STEPS = 14
 _LEARNING_RATE = 0.6
-_DECAYS = 0.6, 0.8  # of Adam's first and second moments
+_BETA_1, _BETA_2 = 0.6, 0.8  # of Adam's first and second moments
+_ADAM_EPSILON = 0.1
+_ROWS_PER_ROUND, _BATCHES_PER_PASS = 2500, 12  # a longer table gets more steps, and larger batches
+_FEWEST_CROSS_FIT = 8
 _INITIAL = 0.1  # trend and noise, relative to the kernel's amplitude
 _SHRINKAGE = 0.1  # the prior precision of a log length scale about their mean
 _LEAST_NOISE = 1e-5
-_FLATTERED = 8, 600  # with fewer rows a column, and fewer rows, length scales fit the noise
+# With fewer rows a column, and fewer rows, length scales fit the noise.
+_CROSS_FIT_ROWS_PER_COLUMN, _CROSS_FIT_ROWS = 8, 600
 
 
 class Kernel(NamedTuple):
@@ -81,10 +85,10 @@ def basis_points(points: Floats, seeds: Longs) -> Floats:
     norms = squared_norms(pool)
     spread = pool[norms <= _OUTLYING * np.quantile(norms, 3 / 4)].std(0)
     spread /= np.linalg.norm(spread) or 1
-    reach = np.take_along_axis(apart, nearest, 1).max(1, keepdims=True)
+    radius = np.take_along_axis(apart, nearest, 1).max(1, keepdims=True)
     # Columns are drawn in the order of their spreads, so that their own order changes nothing.
     noise = rng.standard_normal((len(seeds), len(spread)))[:, np.argsort(np.argsort(spread))]
-    noise *= _JITTER * spread * np.maximum(reach, np.median(reach) / 2 + _JITTER**2)
+    noise *= _JITTER * spread * np.maximum(radius, np.median(radius) / 2 + _JITTER**2)
     return np.einsum("mk,mkd->md", shares, pool[nearest]) + noise
 
 
@@ -115,7 +119,7 @@ def fit_process(task: Task, kernel: Kernel, count: int = _BASIS_POINTS) -> Proce
     basis, line = _regress(task, kernel, count)
     saturated = count == _BASIS_POINTS < n and line.freedom > _SATURATED * count
     function, held_out = basis.function(line.slopes, line.intercept), line.held_out
-    if 8 <= n <= min(_FLATTERED[0] * d, _FLATTERED[1]):
+    if _FEWEST_CROSS_FIT <= n <= min(_CROSS_FIT_ROWS_PER_COLUMN * d, _CROSS_FIT_ROWS):
         if saturated:
             return fit_process(task, kernel, 2 * count)
         # Each row is predicted under length scales that were learned without it.
@@ -159,8 +163,9 @@ def learn_kernel(Z: Floats, Y: Floats, weights: Floats, rng: np.random.Generator
     n, d = Z.shape
     varies = np.ptp(Z, axis=0) > 0 if n else np.zeros(d, bool)
     logs = np.r_[np.full(d, -np.log(max(varies.sum(), 1))), np.log([_INITIAL, _INITIAL])]
-    n_steps = _STEPS * int(np.clip(n / 2500, 1, 3)) if n > 4 and varies.any() else 0
-    size, (first, second) = int(np.clip(n // 12, *_BATCH_ROWS)), np.zeros((2, d + 3))
+    n_steps = _STEPS * int(np.clip(n / _ROWS_PER_ROUND, 1, 3)) if n > 4 and varies.any() else 0
+    size = int(np.clip(n // _BATCHES_PER_PASS, *_BATCH_ROWS))
+    first, second = np.zeros((2, d + 3))  # Adam's moments
     for step in range(1, 1 + n_steps):
         rows = rng.choice(n, min(n, size), replace=False)
         points = Z[rows] * np.where(varies, np.exp(logs[:d] / 2), 0)
@@ -169,10 +174,10 @@ def learn_kernel(Z: Floats, Y: Floats, weights: Floats, rng: np.random.Generator
         # The last entry moves all columns at once, which their own noisy gradients do too slowly.
         gradient = np.r_[gradient, gradient[:d].sum()]
         gradient[:d] -= _SHRINKAGE * len(rows) / n * (logs[:d] - logs[:d][varies].mean())
-        first += (1 - _DECAYS[0]) * (gradient - first)
-        second += (1 - _DECAYS[1]) * (gradient**2 - second)
-        move = first / (1 - _DECAYS[0] ** step)
-        move /= np.sqrt(second / (1 - _DECAYS[1] ** step)) + _INITIAL
+        first += (1 - _BETA_1) * (gradient - first)
+        second += (1 - _BETA_2) * (gradient**2 - second)
+        move = first / (1 - _BETA_1**step)
+        move /= np.sqrt(second / (1 - _BETA_2**step)) + _ADAM_EPSILON
         move *= _LEARNING_RATE * np.sqrt(_STEPS / n_steps) * (3 / 2 - (step - 1) / n_steps)
         logs += move[:-1]
         logs[:d] += move[-1] / 2

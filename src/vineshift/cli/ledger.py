@@ -1,7 +1,5 @@
 """What `monitor` and `update` have counted, so that nothing counts twice."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ import pyarrow as pa
 from pandas.util import hash_pandas_object
 
 from .._runtime.types import Flags, Floats
-from .selection import Side
+from .account import Side
 from .sheet import Sheet
 
 ROW = np.dtype([("time", "<f8"), ("key", "<u8"), ("labelled", "?")])
@@ -19,7 +17,7 @@ _MOST_FILES = 20_000
 _MOST_ROWS = 2**18
 
 
-class Progress(NamedTuple):
+class Ledger(NamedTuple):
     """Files are known by a digest. With a column of times, each row is known too."""
 
     files: tuple[str, ...] = ()
@@ -34,12 +32,12 @@ class Progress(NamedTuple):
         waiting = self.rows["key"][~self.rows["labelled"]]
         return new, rows["labelled"] & np.isin(rows["key"], waiting)
 
-    def after(self, digest: str, time: str | None, rows: np.ndarray) -> Progress:
+    def after(self, digest: str, time: str | None, rows: np.ndarray) -> Ledger:
         both = np.concatenate([rows, self.rows])
         both = both[np.argsort(~both["labelled"], kind="stable")]
         both = np.sort(both[np.unique(both["key"], return_index=True)[1]], order="time")
         horizon = float(both["time"][-_MOST_ROWS - 1]) if len(both) > _MOST_ROWS else self.horizon
-        return Progress((*self.files, digest)[-_MOST_FILES:], time, horizon, both[-_MOST_ROWS:])
+        return Ledger((*self.files, digest)[-_MOST_FILES:], time, horizon, both[-_MOST_ROWS:])
 
 
 def row_records(rows: Side, times: Floats) -> np.ndarray:

@@ -1,7 +1,5 @@
 """An HTML page that needs no other file, no script and no network."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

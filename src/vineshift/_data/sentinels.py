@@ -1,4 +1,4 @@
-"""Numbers such as -999 that stand for a missing value."""
+"""Sentinels: numbers such as -999 that stand for a missing value."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from .._runtime.checks import listing, within_range
 from .._runtime.types import Flags, Floats, Name
 
 _NINES = (99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999)
-_CODES = np.array([-99, -200, -999.25, -32768, *_NINES[2:], *np.negative(_NINES)], np.float32)
+_SENTINELS = np.array([-99, -200, -999.25, -32768, *_NINES[2:], *np.negative(_NINES)], np.float32)
+_BELOW_SENTINELS = 98  # every sentinel is larger in size
 _JUDGED_CELLS = 2**17
 _STANDARD_DEVIATIONS = 3
 
@@ -26,8 +27,8 @@ def ordinary_range(tables: Sequence[Floats]) -> Floats:
     """
     most = max(500, _JUDGED_CELLS // tables[0].shape[1])
     values = np.concatenate([table[systematic_sample(len(table), most)] for table in tables])
-    if not within_range(values, 98):
-        values[_is_code(values)] = np.nan
+    if not within_range(values, _BELOW_SENTINELS):
+        values[_is_sentinel(values)] = np.nan
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     width = np.where(high > low, high - low, np.nan)
     values = (values - low) / width
@@ -39,16 +40,18 @@ def ordinary_range(tables: Sequence[Floats]) -> Floats:
     return np.where(np.isnan(margin), [[-np.inf], [np.inf]], ends)
 
 
-def find_codes(values: Floats, ordinary: Floats) -> Flags | None:
+def find_sentinels(values: Floats, ordinary: Floats) -> Flags | None:
     """Which cells hold a code outside their column's ordinary range, or None if none does."""
-    if within_range(values, 98):
+    if within_range(values, _BELOW_SENTINELS):
         return None
     found = (values < ordinary[0]) | (values > ordinary[1])
-    found[found] = _is_code(values[found])
+    found[found] = _is_sentinel(values[found])
     return found if found.any() else None
 
 
-def columns_by_code(values: Floats, found: Flags, names: Sequence[Name]) -> dict[str, list[Name]]:
+def columns_by_sentinel(
+    values: Floats, found: Flags, names: Sequence[Name]
+) -> dict[str, list[Name]]:
     """Each code that was found, as text, with the columns that hold it."""
     codes: dict[str, list[Name]] = {}
     for j in np.flatnonzero(found.any(0)).tolist():
@@ -57,19 +60,19 @@ def columns_by_code(values: Floats, found: Flags, names: Sequence[Name]) -> dict
     return codes
 
 
-def warn_of_codes(values: Floats, found: Flags, names: Sequence[Name], outcome: str) -> None:
-    for code, columns in columns_by_code(values, found, names).items():
+def warn_of_sentinels(values: Floats, found: Flags, names: Sequence[Name], outcome: str) -> None:
+    for code, columns in columns_by_sentinel(values, found, names).items():
         message = f"{code} stands far from the other values of {listing(columns)}, {outcome}"
         warnings.warn(message, TableWarning, stacklevel=2)
 
 
-def without_codes(values: Floats, ordinary: Floats, names: Sequence[Name]) -> Floats:
+def mask_sentinels(values: Floats, ordinary: Floats, names: Sequence[Name]) -> Floats:
     """`values`, or if it has codes a copy with gaps in their place."""
-    if (found := find_codes(values, ordinary)) is None:
+    if (found := find_sentinels(values, ordinary)) is None:
         return values
-    warn_of_codes(values, found, names, "and is taken as a code for missing")
+    warn_of_sentinels(values, found, names, "and is taken as a code for missing")
     return np.where(found, np.nan, values)
 
 
-def _is_code(values: Floats) -> Flags:
-    return np.isin(values.clip(-1e30, 1e30).astype(np.float32), _CODES)
+def _is_sentinel(values: Floats) -> Flags:
+    return np.isin(values.clip(-1e30, 1e30).astype(np.float32), _SENTINELS)
