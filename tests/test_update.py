@@ -68,7 +68,8 @@ def test_a_drifting_target_is_followed_and_judged_forward(source, rng):
 def test_late_labels_count_for_their_own_batch(source, rng):
     first, second, third = batch(rng, 5), batch(rng, 1), batch(rng, 1)
     late = through(source, [first[:1], second, third, first])
-    assert error(late, rng, offset=1) < 0.4
+    # Taken as the newest batch, those labels would lead to an offset of 5, and an error of 16.
+    assert error(late, rng, offset=1) < 0.9 * error(source, rng, offset=1)
     np.testing.assert_allclose(
         late._track.ages, through(source, [first, second, third])._track.ages
     )

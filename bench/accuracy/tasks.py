@@ -58,10 +58,9 @@ class Shift:
             *response,
         ]
         sides = [frame.query(rows)[columns] for rows in (self.source, self.target)]
-        sides = [
-            side.dropna().drop_duplicates() if self.tidy else side.dropna(subset=response)
-            for side in sides
-        ]
+        rows = pd.concat(sides, keys=[0, 1])
+        rows = rows.dropna().drop_duplicates() if self.tidy else rows.dropna(subset=response)
+        sides = [rows.loc[side] for side in (0, 1)]
         return Domains(*sides, self.classes, self.forward)
 
 

@@ -95,11 +95,11 @@ def linear_model(problem: AdaptationProblem, y: np.ndarray) -> BaseEstimator:
     """Ridge or logistic regression, with its penalty cross-validated if `y` has rows for that."""
     if not problem.n_classes:
         return RidgeCV(alphas=np.logspace(-5, 5, 21))
-    model = LogisticRegression(C=0.1, max_iter=150)
+    model = LogisticRegression(alpha=10, max_iter=150)
     if np.unique_counts(y).counts.min() < 6:
         return model
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    return GridSearchCV(model, {"C": [0.005, 0.1, 2]}, scoring="neg_log_loss", cv=folds)
+    return GridSearchCV(model, {"alpha": [200, 10, 0.5]}, scoring="neg_log_loss", cv=folds)
 
 
 def corrected(model: BaseEstimator, problem: AdaptationProblem) -> np.ndarray:

@@ -38,7 +38,8 @@ def choose_rows(
 ) -> Choice:
     """Among the target's rows that lack the label of some response."""
     targets = [part.target for part in responses if part.target is not None]
-    open_rows = np.flatnonzero(np.isnan([np.asarray(target.y) for target in targets]).any(0))
+    labels = np.array([target.y for target in targets])
+    open_rows = np.flatnonzero(np.isnan(labels).any(0))
     if n > len(open_rows):
         raise ValueError(f"n is {n}, but X_target has only {len(open_rows)} unlabelled rows")
     order = np.random.default_rng(0).permutation(open_rows)

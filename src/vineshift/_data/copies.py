@@ -44,7 +44,7 @@ def merge_duplicates(columns: Floats, weights: Floats | None) -> tuple[Longs, Fl
         return rows, totals
     copies = np.ones(len(rows), np.int64)
     shrink = min(1.0, max(n, _MOST_EXPANDED) / totals[heavy].sum())
-    copies[heavy] = np.maximum(np.rint(totals[heavy] * shrink), 1)
+    copies[heavy] = (totals[heavy] * shrink).round().clip(1)
     return np.repeat(rows, copies), np.repeat(totals / copies, copies)
 
 

@@ -199,7 +199,7 @@ def read_target(
         _check_length(labels := _labels_of(X, y, n, names[1]), names[1], n)
         if known.classes is not None:
             return read_classes({names[1]: labels}, np.ones(n, bool), known.classes)[1]
-        both = np.r_[part.source.y, check_vector(labels, names[1])]
+        both = np.r_[np.asarray(part.source.y), check_vector(labels, names[1])]
         return measured(both, part.response_name)[len(source) :]
 
     if known.further:

@@ -74,7 +74,7 @@ def masked_by_minus_one(y: Floats, on_target: Flags) -> Flags:
         return np.zeros(len(y), bool)
     others, count = target[target != -1], int(marked.sum())
     if len(others):
-        commonest = np.unique(others, return_counts=True)[1].max()
+        commonest = int(np.unique_counts(others).counts.max())
         hidden = min(others.min(), source.min()) >= 0 and count > max(len(others), 4 * commonest)
     else:
         hidden = np.mean(source == -1) ** count < 0.01 and (count > 2 or source.min() >= 0)

@@ -41,7 +41,7 @@ class Ridge:
         self.spectrum, self.axes = principal_axes(design)
         self._scores = design[:, : len(self.spectrum)]
         list(over_rows(rotate, *Z.shape))
-        rank = max(min(len(Z), np.count_nonzero(varies)), 1)
+        rank = max(min(len(Z), int(np.count_nonzero(varies))), 1)
         self._penalties = _PENALTIES * (self.spectrum.sum() / rank or 1.0)
 
     def fit(self, Y: Floats, folds: Longs | None = None) -> Line:

@@ -90,7 +90,7 @@ class Dependence:
     def independent_rows(self) -> Floats:
         """Roughly, how many rows of each column and table are independent: d x 2."""
         rows = self.sizes / np.maximum(self.block_lengths[:, None], self.design_effects)
-        return rows if self.groups is None else np.minimum(rows, self.groups.counts)
+        return rows if self.groups is None else rows.clip(max=self.groups.counts)
 
 
 def _copies(tables: tuple[Floats, Floats]) -> tuple[float, float]:

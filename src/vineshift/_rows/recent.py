@@ -57,7 +57,8 @@ class RecentRows(Record, tag="recent-rows"):
         keys, chance = fingerprints(X), self.collisions / self.comparisons
         if chance * len(self.keys) < _CHANCE:
             found = last_places(keys, self.keys)
-            often = max(np.mean(found >= 0), np.sum(labelled[found >= 0]) / max(labelled.sum(), 1))
+            again = found >= 0
+            often = max(again.mean(), labelled[again].sum() / (labelled.sum() or 1))
             return found if often >= 1 / 2 else np.full(len(X), -1)
         starts = np.flatnonzero(self.keys[: max(len(self.keys) - len(X) + 1, 0)] == keys[0])
         for k in systematic_sample(len(X), _RUN_PROBES):

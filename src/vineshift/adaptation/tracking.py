@@ -83,7 +83,8 @@ class Track(Record, tag="track"):
             twins = np.searchsorted(-old.ages, -ages[late]).clip(max=len(old) - 1)
             twins[old.ages[twins] != ages[late]] = -1
             y, late, twins = np.array(new.y), late[twins >= 0], twins[twins >= 0]
-            y[late] = np.where(np.isnan(y[late]), np.asarray(old.y)[twins], y[late])
+            earlier, later = np.asarray(old.y)[twins], y[late]
+            y[late] = np.where(np.isnan(later), earlier, later)
             old, new = old[~np.isin(np.arange(len(old)), twins)], replace(new, y=y)
         return Track._of(
             schema, _bounded(_joined(old, new[~seen | _labelled(new)])),

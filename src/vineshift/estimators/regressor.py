@@ -230,7 +230,7 @@ class VineRegressor(RegressorMixin, SupervisedEstimator):
         """The log-density of each response given its row."""
         X = in_memory(X, "X")
         responses = list(self._responses(X, y).values())
-        if np.isnan(responses).any():
+        if any(np.isnan(values).any() for values in responses):
             raise ValueError("y contains NaN; a density needs the response of every row")
         return self._by_blocks(
             lambda m, values, rows, j: m.log_density(values, responses[j][rows]), X

@@ -118,7 +118,9 @@ def _regressions(groups: np.ndarray, means: Floats, shares: Floats, series: Floa
         reached = rho * np.polynomial.polynomial.polyval(rho, terms, tensor=False)
         rho, step = rho + np.where(reached < observed, step, -step), step / 2
     identity = np.eye(groups.shape[1], dtype=bool)
-    rho = np.where(identity, 1, rho * (groups >= 0)[:, :, None] * (groups >= 0)[:, None])
+    present = groups >= 0
+    rho = rho * present[:, :, None] * present[:, None]
+    rho = np.where(identity, 1, rho)
     # Pairwise estimates need not fit together; this is a near matrix that is positive definite.
     values, vectors = np.linalg.eigh(rho)
     precision = np.einsum("mk,mk,mjk->mj", vectors[:, -1], 1 / values.clip(0.02), vectors)

@@ -229,7 +229,7 @@ def _of_pairs(
 ) -> Null:
     """Independent rows are dealt into blocks several times, which shows their spread better."""
     n, rng = columns.shape[1], np.random.default_rng(1)
-    blocks, count = n // BLOCK, seasons.max() + 1
+    blocks, count = n // BLOCK, int(seasons.max()) + 1
     rounds = int(np.clip(np.ceil(_SHUFFLED_BLOCKS / max(blocks, 1)), 1, 16)) if shuffle else 1
     rows = np.concatenate([np.arange(n), *(rng.permutation(n) for _ in range(rounds - 1))])
     series = statistics.of_blocks(columns[:, rows])

@@ -63,7 +63,7 @@ class Statistics(Record, tag="monitor-statistics"):
     def check(self) -> None:
         d, count = len(self.bins.edges), len(self.numeric)
         expect(self.counts.shape == (d, BINS + 1) and self.counts >= 0, "counts")
-        used = np.r_[self.numeric, self.nominal, self.clocks, self.pairs.ravel()]
+        used = np.concatenate([self.numeric, self.nominal, self.clocks, self.pairs.ravel()])
         expect(used.ndim == 1 and (used >= 0) & (used < d), "monitored columns")
         expect(len(self.places) == len(self.nominal), "levels")
         expect(

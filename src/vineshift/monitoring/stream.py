@@ -105,9 +105,11 @@ def advance(
             again = np.flatnonzero((places := recent.places_of(X, y == y)) >= 0)
             before, labels = labels[places[again]], labels.copy()
             again = again[~((before != y[again]) & ~np.isnan(before + y[again]))]
-            counted = again[~np.isnan(labels[places[again]])]
+            earlier = places[again]
+            counted = again[~np.isnan(labels[earlier])]
             late[again], columns[-1, counted] = True, np.nan
-            labels[places[again]] = np.fmin(labels[places[again]], y[again])
+            known = labels[earlier], y[again]
+            labels[earlier] = np.fmin(*known)
         recent = recent.adding(X[~late])
         labels = np.concatenate([labels, y[~late]])[-len(recent.keys) :]
     sums, pending, smoothness = sum_batch(reference, columns, late, stream.pending)

@@ -133,7 +133,8 @@ def fit_exact_kde(edges: Edges, covariance: Floats | None = None) -> FittedPairs
     for e, source_weight in enumerate(edges.source_weights):
         weights = np.ones(n) if edges.weights is None else edges.weights.copy()
         weights[: edges.n_source] *= source_weight
-        rows = np.array([edges.scores[edges.first[e]], edges.scores[edges.second[e]], weights])
+        first, second = edges.scores[edges.first[e]], edges.scores[edges.second[e]]
+        rows = np.array([first, second, weights])
         rows = rows.compress((weights > 0) & ~np.isnan(rows[0] + rows[1]), axis=1)
         points.append(rows)
         if not rows.size:

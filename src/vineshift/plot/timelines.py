@@ -39,7 +39,8 @@ def timeline(monitor: Any, top: int = 20, *, figure: Figure | None = None) -> Fi
     order = np.lexsort((-sizes, found.alarms[factors], ~changed))[: check_count(top, "top", 1)]
     figure = canvas(figure, 9, 1.5 + 0.27 * len(order))
     axes = plain(figure.add_subplot())
-    limit = float(np.clip(np.quantile(np.abs(np.nan_to_num(moves[order])), 0.98), 0.5, 3))
+    sizes = np.nan_to_num(abs(moves[order]))
+    limit = float(np.quantile(sizes, 0.98).clip(0.5, 3))
     edges = np.minimum(np.arange(moves.shape[1] + 1) * stream.stride, stream.batches) - 1 / 2
     mesh = axes.pcolormesh(
         edges, np.arange(len(order) + 1) - 1 / 2, moves[order], cmap=_COLOURS, vmin=-limit,

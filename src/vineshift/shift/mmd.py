@@ -98,7 +98,7 @@ def mmd_test(x: Any, y: Any, *, permutations: int = 199, random_state: Seed = 0)
     d, total = points.shape
     count = min(total, 512, 20 + 4 * d + total // 4096)
     # Chosen by value, not by position, so that no seed favours either sample.
-    order = np.argsort(rng.standard_normal(d, np.float32) @ points)
+    order = np.argsort(rng.standard_normal((d,), np.float32) @ points)
     landmarks = points[:, order[(2 * np.arange(count) + 1) * total // (2 * count)]]
     between = _squared_distances(landmarks, landmarks)
     apart = between[between > 1e-5 * d]

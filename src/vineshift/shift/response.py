@@ -139,7 +139,7 @@ class _Outputs:
     """A numeric response on a scale where squares stay finite, or indicators of common classes."""
 
     def __init__(self, domains: Domains, source: Rows, target: Rows) -> None:
-        both = np.r_[source.y, target.y]
+        both = np.r_[np.asarray(source.y), np.asarray(target.y)]
         self.levels, self.origin, self.unit = np.empty(0), 0.0, 1.0
         if domains.classes is None:
             self.origin, self.unit = float(np.median(both)), float(np.ptp(both)) or 1.0

@@ -95,7 +95,8 @@ def scan_margins(ranks: Ranks) -> Scan:
     best = np.arange(d), *np.divmod(pvalues.reshape(d, -1).argmin(1), scales)
     stretches = np.tile(WHOLE, (d, 1))
     for j in np.flatnonzero(apart.any((1, 2))):
-        series = np.abs(np.where(apart[j], contrast[j], 0)).max(1).argmax()
+        contrasts = np.where(apart[j], contrast[j], 0)
+        series = abs(contrasts).max(1).argmax()
         stretches[j] = find_stretch(scores[j, series, ranks.bins[j, n:]], times[j, 1])
     return Scan(np.minimum(pvalues[best], 1), np.abs(means[best]), stretches, is_sorted)
 
@@ -109,7 +110,7 @@ def locate_pair(ranks: Ranks, first: int, second: int) -> tuple[int, int]:
         )
         products.append(np.prod(places - 0.5, axis=0))
     source, target = products
-    time = ranks.dependence.block_lengths[[first, second]].max()
+    time = int(ranks.dependence.block_lengths[[first, second]].max())
     return find_stretch((target - np.nanmean(source)) / (np.nanstd(target) + 1e-12), time)
 
 
@@ -150,7 +151,7 @@ def _trending_in_source(ranks: Ranks) -> Longs:
     return np.flatnonzero(np.abs(scores) > STEADY * np.linalg.norm(places))
 
 
-def _two_sided(z: Floats) -> Floats:
+def _two_sided(z: Floats | np.float64) -> Floats:
     return np.maximum(2 * _kernels.ndtr(-np.abs(z)), 1e-300)
 
 
@@ -200,7 +201,8 @@ def _source_scores(ranks: Ranks, columns: Longs, times: Floats) -> Floats:
     values = ranks.bin_medians[columns, 1]
     excess = np.fmax(np.fmax(values - highest, lowest - values), 0)
     scale = np.where(values > highest, highest - high, low - lowest) / np.log(2 + independent / 4)
-    scale = np.fmax(np.fmax(scale, (highest - lowest) / BINS), np.fmax(excess * 1e-6, 1e-300))
+    scale = np.fmax(scale, (highest - lowest) / BINS)
+    scale = np.fmax(scale, np.fmax(excess * 1e-6, 1e-300))
     tail /= (1 + excess / scale / _TAIL_INDEX) ** _TAIL_INDEX
     table = np.full((len(columns), 3, BINS + 1), np.nan)
     table[:, :2, :BINS] = np.where(present[:, :, None] > 0, (scores_of(tail) - mean) / spread, 0)

@@ -90,8 +90,8 @@ def within(support: ResponseSupport, y: Floats, mean: Floats) -> Function | None
         return None
     order, errors = np.argsort(mean), np.abs(y - mean.clip(support.low, support.high))
     count, ends = 1 + len(y) // 10, np.isfinite([support.low, support.high])
-    margin = np.array([errors[order[:count]].mean(), errors[order[-count:]].mean()])[ends].min()
-    margin = float(min(margin, support.high - support.low) / _MARGIN_DIVISOR)
+    near = np.array([errors[order[:count]].mean(), errors[order[-count:]].mean()])[ends].min()
+    margin = float(min(near, support.high - support.low) / _MARGIN_DIVISOR)
     return Clip(support.low + margin, support.high - margin, margin)
 
 
@@ -289,7 +289,7 @@ def _fit_residuals(sample: ResidualSample, knots: Floats, linked: bool) -> Resid
     margin = adaptive_kde(padded[order], masses[order] / masses.max(), heavy_tails=False)
     # Under heavy tails, the least noise in a copula would move each conditional mean a long way.
     apart = np.abs(values - np.median(values))
-    linked &= np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD
+    linked &= bool(np.sqrt(np.mean(apart**2)) < _HEAVY * np.median(apart) / NORMAL_MAD)
     copula = PairBank.gaussian(np.zeros(1))
     if linked and weights.sum() >= _FEWEST_LINKED:
         both = np.array([scores, margin.scores(values[:, None])[0].clip(-5, 5)])

@@ -183,7 +183,8 @@ class Conditional:
             low, high = (self.residuals.levels(self.scores[wide], e[wide]) for e in (lower, upper))
             masses = _kernels.split_normal_intervals(low, high, np.zeros(len(wide)))[0]
             # Far in a tail both ends share a level, and the density is the better guide.
-            result[wide] = np.where(low < high, masses, np.minimum(result[wide], 0))
+            capped = result[wide].clip(max=0)
+            result[wide] = np.where(low < high, masses, capped)
         return result + logs
 
     def latent_errors(self, y: Floats, shares: Floats) -> Floats:

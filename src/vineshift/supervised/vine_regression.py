@@ -160,7 +160,7 @@ class VineRegression(Record, tag="vine-regression"):
                 yield rows, _Normal(*self._normal(scores[:, rows].T), self._margin)
             return
         # An exact kernel sum costs a pass over the training rows for each cell of each row.
-        points = max(np.diff(tree.pairs.starts).max() for tree in self.vine.layers)
+        points = max(int(np.diff(tree.pairs.starts).max()) for tree in self.vine.layers)
         size = int(np.clip(2**21 // max(points, 1), 1, 1024))
         for rows in batches(len(X), size):
             yield rows, _OnCells(self._log_factors(scores[:, rows]), self._margin)

@@ -65,9 +65,9 @@ class Sampler:
                     values[rows] = drawn
                 values, rows = values if turn else drawn, rows[wrong]
         if conditions:  # a formula may keep leading out of a range that is all but impossible
-            values[rows] = np.fmin(
-                np.fmax(values[rows], conditions[0][rows].low), conditions[-1][rows].high
-            )
+            low, high = conditions[0][rows].low, conditions[-1][rows].high
+            raised = np.fmax(values[rows], low)
+            values[rows] = np.fmin(raised, high)
         return self.schema.decode(values)
 
     def impute(self, X: Any, random_state: Seed, statistic: str) -> Any:

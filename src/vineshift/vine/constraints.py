@@ -40,7 +40,7 @@ class Constraints(Record, tag="constraints"):
         )
         expect(self.ends.shape == self.limits.shape == self.bounds.shape == (2, d), "limits")
         expect(self.discrete.shape == (d,), "kinds")
-        expect(not np.isnan([self.ends, self.limits, self.bounds]).any(), "limits")
+        expect(not np.isnan(np.r_[self.ends, self.limits, self.bounds]).any(), "limits")
         expect(
             self.absent_columns.shape == self.absent_values.shape == (len(self.absent_values), 2),
             "pairs",
@@ -220,7 +220,7 @@ def _absent_pairs(columns: Floats, discrete: Longs) -> Floats:
         counts = np.bincount(u * shape[1] + v, minlength=shape[0] * shape[1]).reshape(shape)[
             :-1, :-1
         ]
-        expected = np.outer(counts.sum(1), counts.sum(0)) / max(counts.sum(), 1)
+        expected = np.outer(counts.sum(1), counts.sum(0)) / max(int(counts.sum()), 1)
         i, k = np.nonzero((counts == 0) & (expected >= _EXPECTED))
         found.append(np.column_stack([np.full_like(i, a), np.full_like(i, b), first[i], second[k]]))
     return np.concatenate(found)

@@ -112,10 +112,10 @@ def compile_program(trees: Sequence[Tree], d: int, early: Collection[int] = ()) 
     inputs, outputs, dependent = [], [], []
     for tree in trees:
         used = tree.pairs.kinds != INDEPENDENT
-        inputs.append(names[np.column_stack(tree.links).ravel()])
-        names = np.where(np.repeat(used, 2), count + np.arange(2 * len(used)), inputs[-1])
+        linked = names[np.column_stack(tree.links).ravel()]
+        names = np.where(np.repeat(used, 2), count + np.arange(2 * len(used)), linked)
         count += len(names)
-        inputs[-1] = inputs[-1].tolist()
+        inputs.append(linked.tolist())
         outputs.append(names.tolist())
         dependent.append(used.tolist())
     order = sampling_order(trees, d, early)

@@ -42,7 +42,9 @@ def select_tree(
 def _resample(weights: Floats) -> np.ndarray:
     """Rows in proportion to their weights, without randomness."""
     cumulative = np.cumsum(weights)
-    count = min(2 * np.count_nonzero(weights), max(round(cumulative[-1] / weights.max()), 4096))
+    count = min(
+        2 * int(np.count_nonzero(weights)), max(round(cumulative[-1] / weights.max()), 4096)
+    )
     return np.searchsorted(cumulative, (np.arange(count) + 0.5) * cumulative[-1] / count)
 
 

@@ -47,7 +47,7 @@ def fit_boosting(
     inputs, keys = Z.take(columns, axis=1).astype(np.float32), _learners.tree_keys(Z, columns)
     by_column = np.ascontiguousarray(inputs.T)
     targets = np.ascontiguousarray(outputs @ Y.T, np.float32)
-    in_bag = task.folds != np.arange(max(task.folds.max(), 1) + 1)[:, None]
+    in_bag = task.folds != np.arange(max(int(task.folds.max()), 1) + 1)[:, None]
     fitted = np.tile(logits[:, None], (len(in_bag), 1, n)).astype(np.float32)
     groups = min(len(columns) // _GROUP, _GROUPS_TRIED)
     batch = int(np.clip(_CELLS_PER_CALL // (n * (groups + k // 4)), 1, _TREES_PER_CHECK))

@@ -21,7 +21,8 @@ def best_link(
     for softness in softnesses:
         logs = np.log(Softmax(softness, floor=0)(scores))
         logs -= logs.max(1, keepdims=True)
-        chances = np.exp(np.maximum(POWERS[:, None, None] * logs, -50))
+        powered = POWERS[:, None, None] * logs
+        chances = np.exp(powered.clip(-50))
         # A pseudo-row keeps a few rows that happen to be separated from giving certainty.
         right = (chances * Y).sum(2) / chances.sum(2)
         wrong = (POWERS[:, None] * logs.mean(1)).clip(-50).mean(1)
