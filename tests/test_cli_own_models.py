@@ -67,6 +67,8 @@ def test_standards(cli, kind):
     assert np.abs(found - SOURCE["y" if kind == "-y y" else "a"]).mean() < 0.25
     wrong = f"fit source.csv {kind} {COLUMNS} --standards first.csv moved.csv -o model.vine"
     assert "row for row" in cli(wrong, 2).err
+    moved[1:6][::-1].to_csv("second.csv", index=False)
+    assert "in different orders" in cli(wrong.replace("moved.csv", "second.csv"), 2).err
 
 
 def test_several_responses(cli):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import vineshift as vs
 from bench.studies import monitoring as streams
@@ -42,6 +43,32 @@ STEADY = {
 def test_steady_streams_seldom_alarm(name):
     draws = (STEADY[name](np.random.default_rng(seed)) for seed in range(12))
     assert sum(np.isfinite(streams.first_alarm(streams.ours, draw)) for draw in draws) <= 2
+
+
+def slow_series(rng, n):
+    return lfilter([0.1], [1, -0.995], rng.normal(size=(n + 1000, 3)), axis=0)[1000:]
+
+
+def test_a_slow_sensor_that_sticks_at_its_median_is_found(rng):
+    X = slow_series(rng, 9000)
+    X[8400:, 1] = np.median(X[:8000, 1])
+    monitor, report = followed(X[:8000], np.split(X[8000:], 10))
+    assert report.changed_margins == [1] and report.factors[0].stretch[0] == 400
+    assert not any(batch.alarm for batch in monitor.history_[:4])
+
+
+def test_a_column_that_often_stands_still_is_not_stuck(rng):
+    X = slow_series(rng, 8600)
+    X[:, 1] = X[:, 1].clip(0)
+    X[8000:, 1] = 0
+    assert not followed(X[:8000], np.split(X[8000:], 6))[1].changed_margins
+
+
+def test_a_spread_that_moved_is_never_called_unchanged(rng):
+    X = slow_series(rng, 16_000)
+    X[8000:, 1] = np.median(X[:8000, 1]) + 0.05 * X[8000:, 1]
+    report = followed(X[:8000], [X[8000:]])[1]
+    assert next(f for f in report.factors if f.columns == (1,)).effect > 0.5
 
 
 def test_it_says_which_margin_by_how_much_and_since_when(rng):

@@ -98,6 +98,8 @@ def test_predictions_mark_the_rows_outside_the_interval(shift):
     np.testing.assert_array_equal(axes.lines[0].get_ydata(), model.predict(X[300:]))
     outside = np.flatnonzero((y[300:] < low) | (y[300:] > high))
     assert len(outside) and axes.lines[2].get_xdata().tolist() == outside.tolist()
+    with pytest.raises(ValueError, match="model_report draws a classifier"):
+        plot.predictions(vs.VineClassifier().fit(X, y > y.median()), X)
 
 
 class Page(HTMLParser):

@@ -42,7 +42,10 @@ def _rivals(suite: Suite, pairs: pd.DataFrame) -> str:
     table = table.sort_index(axis=1).fillna("")
     columns = [f"{METHODS[m].title}, {n} labels" if suite.labels else m for n, m in table.columns]
     rows = ([METHODS[rival].title, *row] for rival, row in table.iterrows())
-    return pages.table(["lead over" if suite.density else "error over that of", *columns], *rows)
+    heading = (
+        "vineshift's lead in nats over" if suite.density else "vineshift's error divided by that of"
+    )
+    return pages.table([heading, *columns], *rows)
 
 
 def _beside_printed(suite: Suite, summary: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """The commands that fit a model: `fit` and `suggest`."""
 
 from argparse import Namespace
+from collections.abc import Collection
 from importlib import import_module
 from os.path import realpath
 from typing import Any
@@ -28,6 +29,7 @@ from .selection import (
     select_domains,
     select_for_model,
 )
+from .sheet import Sheet
 from .writing import check_output, exact_column
 
 _SUGGESTED = "file", "row", "gain"
@@ -121,12 +123,25 @@ def _standards(kind: str, source: Side, options: Namespace, account: Account) ->
     schema, first = read_tables({"source": source.X})[0].schema, 1 + len(options.target_files)
     aside = Account(notes=account.notes)
     plain = Namespace(**vars(options) | {"drop": []})
-    readers = (Reader(read_sheet(first + k, options, account.notes), options) for k in range(2))
-    tables = [select_for_model(schema, reader, plain, aside) for reader in readers]
+    sheets = [read_sheet(first + k, options, account.notes) for k in range(2)]
+    _check_paired(*sheets, schema.names)
+    tables = [select_for_model(schema, Reader(sheet, options), plain, aside) for sheet in sheets]
     account.notes.append(
         f"{counted(len(tables[0]), 'standard')} in {' and '.join(options.standards)}"
     )
     return {"standards": tables}
+
+
+def _check_paired(first: Sheet, second: Sheet, inputs: Collection[Any]) -> None:
+    """A column beside the inputs, such as a sample's name, can show that rows are out of step."""
+    for name in first.columns:
+        if name in second.columns and name not in inputs:
+            own, other = (list(map(str, s.columns[name].to_pylist())) for s in (first, second))
+            if own != other and sorted(own) == sorted(other):
+                raise ValueError(
+                    f"standards must match row for row, but {first.path} and {second.path} have "
+                    f"the values of {name!r} in different orders; sort both by it, or delete it"
+                )
 
 
 def findings(model: Any, result: dict[str, Any]) -> list[str]:

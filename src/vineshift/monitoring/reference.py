@@ -17,7 +17,7 @@ from ..shift.features import BINS
 from ..vine.selection import select_tree
 from .errors import fit_errors, sensitivities
 from .null import Null, dependent_scales, fit_null, window_moments
-from .statistics import BLOCK, NEW, RESIDUAL, SEEN_ONCE, SPREAD, TAILS, Statistics
+from .statistics import BLOCK, NEW, RESIDUAL, SEEN_ONCE, SPREAD, STUCK, TAILS, Statistics
 
 _MOST_CELLS = 2**22
 _PROBE_ROWS = 4000
@@ -136,23 +136,23 @@ def fit_reference(domains: Domains, season: int | None, block_length: int | None
     series = statistics.of_rows(columns, bins, scores, errors)
     parts = batches(len(series), _MOST_CELLS // 8 // n)
     nulls = [fit_null(series[part], seasons, len(values), length) for part in parts]
-    nulls.append(_of_pairs(statistics, columns, seasons, independent and season is None, length))
+    nulls.append(_of_blocks(statistics, columns, seasons, independent and season is None, length))
     null, layout = Null.joined(nulls), statistics.layout
     # The reference shows too few extremes, or none, to tell how long they last.
     rare = (layout.kinds >= TAILS) | ((layout.kinds == SPREAD) & (not independent))
+    rare &= layout.kinds != STUCK
     null.curves[rare, 0] = np.maximum(null.curves[rare, 0], null.curves[layout.leads[rare], 0])
     null.curves[rare, 1] = null.curves[layout.leads[rare], 1]
     null.scales[layout.kinds >= TAILS] = 1
     null.variances[layout.kinds == RESIDUAL] *= overfit * slopes.any(1)
     # A pair that chance may have chosen is overstated in the reference.
-    selection_inflation = np.tile(1 + 2 * np.log(d) * weak, 4)
-    null.counts[statistics.of_pairs] /= selection_inflation
-    null.spans[statistics.of_pairs] = (null.spans[statistics.of_pairs] / selection_inflation).clip(
-        1
-    )
+    inflation = np.tile(1 + 2 * np.log(d) * weak, 4)
+    of_pairs = statistics.by_block & (layout.kinds != STUCK)
+    null.counts[of_pairs] /= inflation
+    null.spans[of_pairs] = (null.spans[of_pairs] / inflation).clip(1)
     if independent:
         copies = design_effect(copy_groups(rows.with_response()))
-        null.curves[:, 0] *= np.where(statistics.of_pairs, 1, copies)[:, None]
+        null.curves[:, 0] *= np.where(statistics.by_block, 1, copies)[:, None]
     links, blocks = smoothness(scores)
     return Reference(
         statistics=statistics, null=null, rows=n, season=season, seasons=values,
@@ -224,7 +224,7 @@ def _tree(columns: Floats, chosen: Longs, season: int | None, rows: float) -> tu
     return np.sort(np.column_stack([first, second]), axis=1), weak
 
 
-def _of_pairs(
+def _of_blocks(
     statistics: Statistics, columns: Floats, seasons: Longs, shuffle: bool, length: int | None
 ) -> Null:
     """Independent rows are dealt into blocks several times, which shows their spread better."""

@@ -14,7 +14,7 @@ from ..shift.response import LEVEL_SHARE, ResponseShift
 from ..shift.stretches import WHOLE
 from .reference import Reference
 from .scan import effective_sizes
-from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, PAIR, PLACE, RESIDUAL, TAILS
+from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, PAIR, PLACE, RESIDUAL, SPREAD, TAILS
 from .stream import Stream
 from .sums import COUNT, DEPARTURE, Sums
 
@@ -36,10 +36,12 @@ def stream_report(
     windows, tested = stream.windows(stream.marks[:1]), factors[leads]
     new, old, _ = effective_sizes(reference, windows, np.ones(len(kinds)), 0 * leads, leads)
     departures, values = stream.total.values[DEPARTURE], stream.total.values[COUNT]
-    unit = np.where(statistics.of_pairs, BLOCK, 1)
+    unit = np.where(statistics.by_block, BLOCK, 1)
     moves = departures / values.clip(1)
-    squares = (moves**2 / _row_variances(reference) * (null.variances > 0))[leads]
-    squares -= (1 / new + 1 / old) / unit[leads]
+    squares = moves**2 / _row_variances(reference) * (null.variances > 0)
+    # A column whose mean has stayed is not unchanged if its spread has moved.
+    squares[kinds == PLACE] = np.maximum(squares[kinds == PLACE], squares[kinds == SPREAD])
+    squares = squares[leads] - (1 / new + 1 / old) / unit[leads]
 
     def by_factor(values: Floats, default: float = 0.0) -> Floats:
         result = np.full((statistics.n_factors, *values.shape[1:]), default)
@@ -103,7 +105,7 @@ def _row_variances(reference: Reference) -> Floats:
     """Of each statistic; never so small that a rare value's move looks vast."""
     statistics = reference.statistics
     least = np.where(statistics.layout.kinds >= TAILS, _RARE, 1e-9)
-    return np.maximum(reference.null.variances, least) * np.where(statistics.of_pairs, BLOCK, 1)
+    return np.maximum(reference.null.variances, least) * np.where(statistics.by_block, BLOCK, 1)
 
 
 def _quartiles(typical: Floats, counts: Floats) -> Floats:

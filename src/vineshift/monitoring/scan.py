@@ -8,7 +8,7 @@ from scipy.special import xlogy
 from .. import _kernels
 from .._runtime.types import Flags, Floats, Longs
 from .reference import Reference
-from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, GAP, RESIDUAL, TAILS
+from .statistics import BLOCK, ERROR, ERROR_SIZE, ERROR_SLOPE, GAP, RESIDUAL, STUCK, TAILS
 from .sums import COUNT, DEPARTURE, EXPECTED, SPAN, SQUARES
 
 _SCREEN = 2.5  # standard errors of independent rows, below which a window is not examined
@@ -71,7 +71,7 @@ def look(
     sums, counts = windows.values[:, DEPARTURE], windows.values[:, COUNT]
     spread = np.where(kinds >= TAILS, null.variances + 1e-9, null.variances)
     examined = sums**2 * null.counts > _SCREEN**2 * spread * counts * (counts + null.counts)
-    examined &= (spread > 0) & ((counts >= _FEWEST_VALUES) | statistics.of_pairs)
+    examined &= (spread > 0) & ((counts >= _FEWEST_VALUES) | statistics.by_block)
     examined &= (sums > 0) | (kinds != ERROR_SIZE)
     n = statistics.n_factors
     found = Look(
@@ -131,6 +131,8 @@ def _order(reference: Reference, context: Context) -> tuple[Floats, Flags]:
     excluded[d : d + len(statistics.pairs)] = doubted[statistics.pairs].any(1)
     excluded = excluded[factors]
     excluded[kinds == RESIDUAL] = changed[numeric][statistics.neighbours].any(1)
+    # Only a reference in time order can show that a column never stands still.
+    excluded |= (kinds == STUCK) & (reference.independent | (reference.null.variances > 0))
     return times[factors], excluded
 
 
@@ -173,7 +175,7 @@ def standard_scores(
     stretch = np.maximum(z * skewness / 2, 1e-4)
     squares = z**2 * 2 * (stretch - np.log1p(stretch)) / stretch**2
     heavy = (kurtosis * own**2 - 3 / 2 * skewness**2).clip(0)
-    effects = np.abs(change) / np.sqrt(variance * np.where(statistics.of_pairs[s], BLOCK, 1))
+    effects = np.abs(change) / np.sqrt(variance * np.where(statistics.by_block[s], BLOCK, 1))
     if (flags := kinds >= TAILS).any():
         before = (values[EXPECTED] / counts)[flags].clip(0, 1)
         after = (before + change[flags]).clip(0, 1)

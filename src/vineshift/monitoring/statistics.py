@@ -16,11 +16,11 @@ from .errors import ErrorModel
 BLOCK = 50  # consecutive rows, among which a pair's ranks are taken
 # Kinds of statistic. Those from TAILS on are indicators.
 PLACE, SPREAD, RESIDUAL, ERROR, ERROR_SLOPE, ERROR_SIZE, PAIR, PAIR_SHAPE = range(8)
-TAILS, OUTSIDE, GAP, LEVEL, UNSEEN_LEVEL = range(8, 13)
+TAILS, OUTSIDE, GAP, LEVEL, UNSEEN_LEVEL, STUCK = range(8, 14)
 # Each kind's part in its factor's significance level.
 _WEIGHT_OF = {
     PLACE: 45, SPREAD: 16, RESIDUAL: 25, ERROR: 50, ERROR_SLOPE: 20, ERROR_SIZE: 30, PAIR: 80,
-    PAIR_SHAPE: 20, TAILS: 4, OUTSIDE: 5, GAP: 5, LEVEL: 80, UNSEEN_LEVEL: 15,
+    PAIR_SHAPE: 20, TAILS: 4, OUTSIDE: 5, GAP: 5, LEVEL: 80, UNSEEN_LEVEL: 15, STUCK: 2,
 }  # fmt: skip
 _WEIGHTS = np.array([_WEIGHT_OF[kind] for kind in range(len(_WEIGHT_OF))])
 NEW, SEEN_ONCE = LEVELS, LEVELS + 1  # the bins of such levels
@@ -94,7 +94,7 @@ class Statistics(Record, tag="monitor-statistics"):
             relation = np.full(self.errors.outputs, self.n_factors - 1)
             parts += [(ERROR, relation), (ERROR_SLOPE, relation[:1]), (ERROR_SIZE, relation[:1])]
         pairs = d + np.arange(len(self.pairs))
-        parts += [(PAIR, pairs), (PAIR_SHAPE, np.tile(pairs, 3))]
+        parts += [(PAIR, pairs), (PAIR_SHAPE, np.tile(pairs, 3)), (STUCK, numeric)]
         kinds = np.concatenate([np.full(len(factors), kind) for kind, factors in parts])
         factors = np.concatenate([factors for _, factors in parts])
         groups = factors * len(_WEIGHTS) + kinds
@@ -146,17 +146,22 @@ class Statistics(Record, tag="monitor-statistics"):
         """Statistics x whole blocks: Fisher's z of correlations between features of the ranks.
 
         No increasing map of a column changes them, so a pair is judged apart from its margins.
+        After them comes whether each numeric column has a single value throughout the block.
         """
         found = _kernels.block_correlations(
             np.ascontiguousarray(columns), self.pairs, self.fewest, BLOCK, _PAIR_FEATURES,
             thread_count(),
         )  # fmt: skip
-        shape = 4 * len(self.pairs), columns.shape[1] // BLOCK
-        return np.arctanh(0.99 * found).transpose(2, 0, 1).reshape(shape).astype(np.float32)
+        count = columns.shape[1] // BLOCK
+        pairs = np.arctanh(0.99 * found).transpose(2, 0, 1).reshape(4 * len(self.pairs), count)
+        blocks = columns[self.numeric, : count * BLOCK].reshape(len(self.numeric), count, BLOCK)
+        stuck = np.fmin.reduce(blocks, axis=2) == np.fmax.reduce(blocks, axis=2)
+        stuck = np.where(np.isnan(blocks).sum(2) > BLOCK // 2, np.nan, stuck)
+        return np.concatenate([pairs, stuck], dtype=np.float32)
 
     @cached_property
-    def of_pairs(self) -> Flags:
-        return np.isin(self.layout.kinds, (PAIR, PAIR_SHAPE))
+    def by_block(self) -> Flags:
+        return np.isin(self.layout.kinds, (PAIR, PAIR_SHAPE, STUCK))
 
     @cached_property
     def _gapped(self) -> Longs:

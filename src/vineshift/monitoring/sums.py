@@ -53,7 +53,7 @@ def sum_batch(
     left over, and the `smoothness` of the blocks.
     """
     statistics, null, total = reference.statistics, reference.null, Sums.zero(reference)
-    clocks, of_rows = _clocks(reference, columns), ~statistics.of_pairs
+    clocks, of_rows = _clocks(reference, columns), ~statistics.by_block
     factors = statistics.layout.factors[of_rows]
     for part in batches(len(late), max(_CELLS_PER_PART // len(columns), 8 * _SCATTER)):
         own, old = columns[:, part], late[part]
@@ -84,9 +84,9 @@ def sum_batch(
     if whole and reference.independent and reference.season is None:
         joined = joined[:, np.random.default_rng(joined.shape[1]).permutation(joined.shape[1])]
     if whole:
-        pairs, blocks = statistics.of_pairs, joined[:, :whole]
+        chosen, blocks = statistics.by_block, joined[:, :whole]
         seasons, series = reference.seasons_of(blocks)[::BLOCK], statistics.of_blocks(blocks)
-        total.values[:, pairs] = _sums(series, null.means[pairs], null.scales[pairs], seasons)
+        total.values[:, chosen] = _sums(series, null.means[chosen], null.scales[chosen], seasons)
     return total, joined[:, whole:].copy(), smooth
 
 

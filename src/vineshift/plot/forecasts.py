@@ -39,6 +39,8 @@ def predictions(
     figure : Figure, optional
     """
     check_option(order, "order", ("prediction", "rows"))
+    if not hasattr(model, "predict_interval"):
+        raise ValueError("model must be a regressor; model_report draws a classifier")
     centre = model.predict(X)
     if np.ndim(centre) > 1:
         raise ValueError("model has several responses; model_report draws each of them")

@@ -88,8 +88,10 @@ def _headline(report: Findings) -> str:
 
 
 def _dependence(report: Findings) -> str:
-    worth = "a typical column is worth {:,.0f} and {:,.0f} independent rows".format(
-        *report.effective_rows
+    worth = (
+        "a typical column is worth {:,.0f} independent source rows and {:,.0f} target rows".format(
+            *report.effective_rows
+        )
     )
     if report.grouped:
         return f"Rows come in groups: {worth}."
