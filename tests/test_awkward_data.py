@@ -215,6 +215,7 @@ def test_regressor(method, seed):
 
 
 @given(SEEDS)
+@example(3074158576)  # a p-value of zero, for errors that got smaller
 def test_classifier(seed):
     rng = np.random.default_rng(seed)
     source, target = two_domains(rng)

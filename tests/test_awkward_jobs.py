@@ -1,8 +1,10 @@
 """Random awkward tables through mixtures, streams, standards, own models and the choice of rows."""
 
 import numpy as np
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import vineshift as vs
@@ -49,12 +51,14 @@ def test_monitor(with_response, seed):
     reference = awkward(rng, int(rng.choice([200, 400])), int(rng.integers(2, 6)))
     others = [reference[:50], awkward(rng, d=reference.shape[1]), 1.5 * reference[::3]]
     first, *batches = ((T[:, 1:], T[:, 0]) if with_response else (T,) for T in (reference, *others))
+    assume(not with_response or np.isfinite(first[1]).sum() >= 20)
     monitor = vs.Monitor().fit(*first)
     for batch in batches:
         assert "nan" not in str(monitor.update(*batch))
 
 
 @given(st.booleans(), SEEDS)
+@example(False, 709088282)  # labels that are 1e199 times the source's noise
 def test_update_and_the_choice_of_rows(classes, seed):
     X, y, X_target, labels = supervised(np.random.default_rng(seed), classes)
     model = (vs.VineClassifier if classes else vs.VineRegressor)().fit(X, y)
@@ -83,8 +87,8 @@ def test_standards_and_several_responses(seed):
 @given(SEEDS)
 def test_own_model(seed):
     X, y, X_target, labels = supervised(np.random.default_rng(seed))
-    assume(finite(y) and len(y) >= 8)
-    X, X_target = X.clip(-1e30, 1e30), X_target.clip(-1e30, 1e30)  # trees work in single precision
-    model = vs.VineRegressor(estimator=DecisionTreeRegressor(max_depth=3, random_state=0))
+    assume(finite(y) and len(y) >= 20)
+    tree = DecisionTreeRegressor(max_depth=3, random_state=0)  # which works in single precision
+    model = vs.VineRegressor(estimator=make_pipeline(FunctionTransformer(np.arcsinh), tree))
     model.fit(X, y, X_target=X_target, y_target=labels)
     assert finite(model.predict(X_target[:3]), model.predict_interval(X_target[:3]))

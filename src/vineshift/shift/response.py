@@ -240,7 +240,7 @@ def _test_errors(
     k = len(difference) - 2
     # Half the level is for the means, a quarter for the slope, and a quarter for a larger spread.
     bonferroni = np.r_[np.full(k, 2 * k), 4, 2 if difference[-1] > 0 else np.inf]
-    adjusted = evidence.pvalue * bonferroni / LEVEL_SHARE
+    adjusted = evidence.pvalue.clip(1e-300) * bonferroni / LEVEL_SHARE
     best, series = int(adjusted.argmin()), np.full(len(target), np.nan)
     spread = old[:, best].std() + 1e-12
     series[rows] = influences[1][:, best] / spread

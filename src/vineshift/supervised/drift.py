@@ -61,7 +61,8 @@ class Drifting(Corrected):
         )
         self.recency = 0.5 ** later.clip(max=50) * np.where(ahead, 1, _UNCHECKED)
         weights = self.recency * self.weights * ahead * ~np.isnan(labelled.forecasts[:, 0])
-        share = _steady_share(weights, (Y - forecasts) / noise, (steady - forecasts) / noise)
+        apart = (((other - forecasts) / noise).clip(-1e50, 1e50) for other in (Y, steady))
+        share = _steady_share(weights, *apart)
         self.steady, self.held_out = self.function, forecasts + share * (steady - forecasts)
         self.function = Sum((self.steady, drifting), np.array([share, 1 - share]))
 
