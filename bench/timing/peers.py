@@ -13,7 +13,6 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from pyvinecopulib import sklearn as pv_sklearn
 from scipy import special, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import IterativeImputer
 from sklearn.preprocessing import QuantileTransformer

@@ -84,8 +84,8 @@ def calls(shape: dict[str, float]) -> dict[str, dict[str, Work]]:
 
 def measure(work: Work) -> tuple[float, float]:
     """Seconds, and peak megabytes. Kernels take their memory from NumPy, so it is all traced."""
-    if (seconds := best_seconds(work, 0.03)) < 1:  # a longer run may have fitted its model too
-        seconds = min(seconds, best_seconds(work, 0.03))
+    work()  # which may have to fit its model
+    seconds = best_seconds(work, 0.06)
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1]
