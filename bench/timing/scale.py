@@ -76,10 +76,11 @@ CASES = {
 
 def measure(name: str) -> tuple[float, float, float]:
     """(seconds on one thread, seconds on two, peak megabytes)."""
-    work, seconds = CASES[name](), []
-    for n_threads in (1, 2):
+    work, seconds = CASES[name](), [np.inf, np.inf]
+    # In turns, so that imports and a busy spell of the machine fall on neither alone.
+    for n_threads in (2, 1, 2, 1, 2):
         with vs.threads(n_threads):
-            seconds.append(best_seconds(work, budget=2))
+            seconds[n_threads - 1] = min(seconds[n_threads - 1], best_seconds(work))
     unit = 1 if sys.platform == "darwin" else 1024
     return *seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
