@@ -14,6 +14,10 @@ c_args += cc.get_supported_arguments('-fno-delete-null-pointer-checks')
 # gcc otherwise unrolls loops over 16 lanes, or jams two rows into one pass, and then cannot
 # vectorise them.
 c_args += cc.get_supported_arguments('-fno-loop-unroll-and-jam', '--param=max-completely-peel-times=15')
+# clang's `flatten` inlines one level only, which leaves loops with branches on constant arguments.
+if cc.get_id() == 'clang'
+  c_args += '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))'
+endif
 # Stack buffers are filled up to a length that gcc cannot prove positive.
 c_args += cc.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-stringop-overflow')
 

@@ -42,7 +42,12 @@ def _on(build: str | None) -> dict[str, float]:
 
 def rows(words: Sequence[str], folder: Path) -> Iterator[Row]:
     yield "work", vs.instruction_set, *(Path(build).name for build in words)
-    own, *others = map(_on, [None, *words])
+    # In turns, so that a busy spell of the machine falls on no build alone.
+    turns = [[_on(build) for build in (None, *words)] for _ in range(3)]
+    own, *others = (
+        {name: min(run[name] for run in runs) for name in runs[0]}
+        for runs in zip(*turns, strict=True)
+    )
     for name, seconds in own.items():
         yield name, duration(seconds), *(f"{other[name] / seconds:.2f}" for other in others)
 
