@@ -124,7 +124,7 @@ def _standards(kind: str, source: Side, options: Namespace, account: Account) ->
     aside = Account(notes=account.notes)
     plain = Namespace(**vars(options) | {"drop": []})
     sheets = [read_sheet(first + k, options, account.notes) for k in range(2)]
-    _check_paired(*sheets, schema.names)
+    _check_paired(sheets[0], sheets[1], schema.names)
     tables = [select_for_model(schema, Reader(sheet, options), plain, aside) for sheet in sheets]
     account.notes.append(
         f"{counted(len(tables[0]), 'standard')} in {' and '.join(options.standards)}"
