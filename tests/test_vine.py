@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 import vineshift as vs
+from vineshift.pairs.fit import FittedPairs
 from tests import simulate
 from tests.twins import density as twins
 from vineshift.vine import fitting
@@ -59,6 +60,19 @@ def test_rosenblatt_inverts_and_its_jacobian_is_the_density(d, depth, seed):
         (vine.rosenblatt(X + h) - vine.rosenblatt(X - h))[:, j] / 2e-7 for j, h in enumerate(steps)
     ]
     assert np.median(np.abs(np.log(slopes).sum(0) - vine.logpdf(X))) < 1e-3
+
+
+def test_scores_that_no_edge_needs_hold_no_stale_memory(rng, monkeypatch):
+    compute, unwanted = FittedPairs.next_scores, []
+
+    def recorded(self, edges, wanted, *clip):
+        scores = compute(self, edges, wanted, *clip)
+        unwanted.extend(np.delete(scores, wanted, axis=0))
+        return scores
+
+    monkeypatch.setattr(FittedPairs, "next_scores", recorded)
+    vs.Vine.from_data(tangled(100, 4, rng), "paper", 3)
+    assert len(unwanted) and not np.any(unwanted)
 
 
 def test_paper_vine_samples_invert(rng):

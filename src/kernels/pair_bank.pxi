@@ -284,7 +284,7 @@ cdef class Pairs:
         require(not left_out or (influence.shape[0] == self.size and influence.shape[1] == 2),
                 "influence must have two values an edge")
         require_indices(wanted, 0, 2 * self.size)
-        result = np.empty((2 * self.size, n))
+        result = np.zeros((2 * self.size, n))  # callers compute on unwanted rows too
         cdef double[:, ::1] out = result
         cdef double cost = 4.0
         for e in range(self.size):

@@ -50,8 +50,8 @@ def lag_one(columns: Floats) -> float:
     if len(columns) < 2 * _BLOCKS:
         return 0.0
     cuts = np.sort(columns, axis=0)[len(columns) // 8 :: len(columns) // 4]
-    ranks = (columns[:, None] > cuts).sum(1)
-    ranks = ranks - ranks.mean(0)
+    places = (columns[:, None] > cuts).sum(1)
+    ranks = places - places.mean(0)
     return float(np.sum(ranks[1:] * ranks[:-1]) / (np.sum(ranks**2) + 1e-12))
 
 

@@ -192,7 +192,7 @@ def _plain_statistics(
     )  # fmt: skip
 
 
-def _neighbours(centred: Floats, window: int) -> tuple[Longs, Floats, float]:
+def _neighbours(centred: Floats | Floats32, window: int) -> tuple[Longs, Floats, float]:
     """A regression of each column on a few others, over sums of `window` rows.
 
     Also the factor by which its residuals flatter it.

@@ -51,7 +51,7 @@ class FittedPairs:
     ) -> Floats:
         """Row 2e is edge e's first score given its second, and row 2e + 1 the reverse.
 
-        Only `wanted` rows are filled. `edges` holds the rows that were fitted, with their weights.
+        Rows that are not `wanted` are 0. `edges` holds the fitted rows, with their weights.
         """
         return self.bank.kernel.transform(
             edges.scores,

@@ -108,7 +108,7 @@ class Ranks:
         present = self.counts[:, :, :BINS].sum(2)
         # One share for both domains keeps their weights in the pooled correlation.
         share = min(1, _TREE_ROWS / max(self.sizes))
-        scores = []
+        scores: list[np.ndarray] = []
         for side, count in enumerate(self.sizes):
             rows = side * self.sizes[0] + systematic_sample(count, math.ceil(share * count))
             ranks = self.ranks.take(rows, axis=1)

@@ -116,6 +116,6 @@ def _smooth(Z: Floats, labelled: Floats, direction: Floats, size: float) -> Term
     centres = basis_points(np.r_[labelled, Z] * inverse_lengths, np.arange(len(labelled)))
     basis = Basis(Kernel(inverse_lengths, 0.0), centres, constant=0.0)
     mean = basis.features(Z[systematic_sample(len(Z), _PROBE_ROWS)]).mean(0)
-    scale = 1 / np.sqrt(max(1 - mean @ mean, _LEAST_CONTRAST))
+    scale = 1 / np.sqrt(max(1 - float(mean @ mean), _LEAST_CONTRAST))
     features = scale * basis.features(labelled)
     return Term(features, None, lambda b: basis.function(scale * b, 0 * b[0]))

@@ -125,7 +125,7 @@ def _shrunk_means(codes: Longs, y: Floats, weights: Floats, folds: Longs, size: 
     total, mass = sums.sum(0), masses.sum(0)
     variance, levels = weights @ y**2 / weights.sum(), np.count_nonzero(mass)
     between = (total**2 / (mass + 1e-12)).sum() - (levels - 1) * variance
-    prior_rows = np.clip(variance * weights.sum() / max(between, 1e-100), 1, 100)
+    prior_rows = np.clip(variance * weights.sum() / max(float(between), 1e-100), 1, 100)
     return (total - sums) / (mass - masses + prior_rows)
 
 

@@ -72,7 +72,7 @@ def heap_factors(heaps: Sequence[Heap], pilot: Floats) -> list[Floats]:
         counts, rate = np.pad(heap.counts, 1), heap.counts.sum() / len(pilot)
         expected = rate * np.bincount(own, minlength=len(counts))
         excess = np.sum((counts - expected) ** 2 - counts - rate * expected)
-        prior = min(expected @ expected / max(excess, 1e-9), 1 / _LEAST_ROUGHNESS)
+        prior = min(float(expected @ expected) / max(excess, 1e-9), 1 / _LEAST_ROUGHNESS)
         wanted.append(expected / rate * (counts + prior) / (expected + prior))
     factors, weights = [np.ones(len(own)) for own in wanted], np.ones(len(pilot))
     for _ in range(_RAKINGS):
