@@ -6,9 +6,9 @@ from scipy import stats
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 import vineshift as vs
-from vineshift.pairs.fit import FittedPairs
 from tests import simulate
 from tests.twins import density as twins
+from vineshift.pairs.fit import FittedPairs
 from vineshift.vine import fitting
 
 
