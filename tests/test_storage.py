@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import vineshift as vs
@@ -241,6 +241,7 @@ def test_altered_arrays_never_reach_a_kernel_unchecked(folder, name, seed):
 
 
 @given(st.sampled_from(models.NAMES), st.integers(0, 2**32))
+@example(name="paper_regressor", seed=909)  # a list as its estimator
 def test_an_altered_index_never_reaches_a_kernel_unchecked(folder, name, seed):
     rng, contents = np.random.default_rng(seed), members(folder / name)
     index = json.loads(contents["model.json"])

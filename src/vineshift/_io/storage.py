@@ -90,12 +90,14 @@ def load(path: str | os.PathLike[str], *, estimator: Any = None) -> Any:
         try:
             with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
                 model = _read(archive, size)
+            if estimator is None and not isinstance(model, Record):
+                model._take_back(None)  # so any fault that it finds is the file's
         except _DAMAGE as error:
             raise ValueError(f"cannot load {os.fspath(path)} as a model: {error}") from None
-    if not isinstance(model, Record):
+    if estimator is not None:
+        if isinstance(model, Record):
+            raise ValueError(f"estimator is given, but {os.fspath(path)} holds no estimator")
         model._take_back(estimator)
-    elif estimator is not None:
-        raise ValueError(f"estimator is given, but {os.fspath(path)} holds no estimator")
     return model
 
 
